@@ -1,0 +1,3 @@
+from opdoctor.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Child processes: deadlines, clean-up and the worker protocol. Nothing else starts one."""

@@ -1,0 +1,100 @@
+"""The parent's side of the worker protocol. The other side is workers/channel.py.
+
+A worker prints events as `TOKEN JSON` lines. The token is new for each worker, so nothing that
+torch, a compiler or a sitecustomize prints can pass for one.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from opdoctor.children.supervisor import Outcome, Supervisor
+from opdoctor.children.tasks import Deadline
+from opdoctor.model.trial import Ending, Failure, Step
+from opdoctor.resources import WORKERS
+
+OLDEST_PYTHON = "3.8"
+
+
+@dataclass
+class Reply:
+    """`data` holds what the worker reported, even if it failed later."""
+
+    data: dict[str, Any] = field(default_factory=dict)
+    steps: list[Step] = field(default_factory=lambda: [Step.START])
+    failure: Failure | None = None
+
+    def passed(self, step: Step) -> bool:
+        return step in self.steps and (self.failure is None or self.failure.step is not step)
+
+
+class _Listener:
+    def __init__(self, on_step: Callable[[Step, str], None] | None) -> None:
+        self.token = os.urandom(8).hex()
+        self.reply = Reply()
+        self._on_step = on_step
+        self._activity = ""
+        self._finished = False
+        self._error: tuple[Ending, str] | None = None
+
+    def take(self, line: str) -> bool:
+        _, token, payload = line.partition(f"{self.token} ")
+        if not token or not payload.startswith("{"):
+            return False
+        try:
+            self._handle(json.loads(payload))
+        except (ValueError, KeyError, TypeError):
+            self._error = Ending.ERROR, f"unreadable reply from the worker: {payload[:200]!r}"
+        return True
+
+    def _handle(self, event: Mapping[str, Any]) -> None:
+        if event["event"] == "step":
+            self.reply.steps.append(Step(event["step"]))
+            self._activity = str(event["activity"])
+            if self._on_step:
+                self._on_step(self.reply.steps[-1], self._activity)
+        elif event["event"] == "data":
+            self.reply.data.update(event["data"])
+        elif event["event"] == "error":
+            self._error = Ending(event["ending"]), str(event["text"])
+        elif event["event"] == "finished":
+            self._finished = True
+        else:
+            raise KeyError(event["event"])
+
+    def failure(self, outcome: Outcome) -> Failure | None:
+        failure = outcome.failure(self.reply.steps[-1], self._activity)
+        if self._error:
+            ending, text = self._error
+            return replace(failure, ending=ending, output=f"{outcome.output}{text}", signal=None)
+        if not self._finished:  # whatever the status: a library can call exit(0)
+            return failure
+        return None if outcome.ok else outcome.failure(Step.EXIT)
+
+
+def run_worker(
+    supervisor: Supervisor,
+    python: str,
+    task: str,
+    arguments: Mapping[str, Any],
+    deadline: Deadline,
+    *,
+    variables: Mapping[str, str] | None = None,
+    on_step: Callable[[Step, str], None] | None = None,
+) -> Reply:
+    """Calls `task`, written `module.function`, from opdoctor/workers in the given interpreter."""
+    listener = _Listener(on_step)
+    # -B: examining an environment must not write bytecode into it.
+    command = (python, "-B", str(WORKERS / "launch.py"), task, json.dumps(arguments))
+    outcome = supervisor.run(
+        command,
+        deadline,
+        variables={**(variables or {}), "OPDOCTOR_WORKER_TOKEN": listener.token},
+        line_filter=listener.take,
+    )
+    listener.reply.failure = listener.failure(outcome)
+    return listener.reply

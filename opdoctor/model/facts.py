@@ -1,0 +1,253 @@
+"""What is known about a machine, and how it is known."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, Generic, TypeVar
+
+from opdoctor.model.arch import Arch
+
+T = TypeVar("T", covariant=True)
+V = TypeVar("V")
+
+
+class State(Enum):
+    KNOWN = "known"
+    ABSENT = "absent"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Fact(Generic[T]):
+    """`source` says where a known value came from, or why there is none."""
+
+    state: State
+    value: T | None
+    source: str
+
+    @property
+    def is_absent(self) -> bool:
+        return self.state is State.ABSENT
+
+
+def known(value: V, source: str) -> Fact[V]:
+    return Fact(State.KNOWN, value, source)
+
+
+def absent(why: str) -> Fact[Any]:
+    return Fact(State.ABSENT, None, why)
+
+
+def unknown(why: str) -> Fact[Any]:
+    return Fact(State.UNKNOWN, None, why)
+
+
+@dataclass(frozen=True)
+class Host:
+    system: str  # Linux, Darwin or Windows
+    machine: str
+    kernel: str
+    distribution: str
+    libc: str | None = None
+    package_manager: str | None = None
+    container: str | None = None  # docker, podman, apptainer or another runtime's own name
+    kubernetes: bool = False
+    slurm: str | None = None  # job or login
+    wsl: bool = False
+    is_root: bool = False
+    infiniband: bool = False
+
+
+@dataclass(frozen=True)
+class Python:
+    executable: str
+    version: str
+    prefix: str
+    kind: str  # venv, conda or system
+    include_dir: str
+    site_dirs: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Torch:
+    version: str
+    path: str
+    cuda: str | None = None
+    hip: str | None = None
+    xpu: str | None = None
+    cxx11_abi: bool | None = None
+    archs: tuple[Arch, ...] | None = None  # known only once torch has been imported
+
+    @property
+    def cpu_only(self) -> bool:
+        return not (self.cuda or self.hip or self.xpu)
+
+
+@dataclass(frozen=True)
+class Cpu:
+    vendor: str
+    model: str
+    features: tuple[str, ...]
+    usable_cores: int
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Bytes. `available` already respects the cgroup's limit."""
+
+    total: int
+    available: int
+    cgroup_limit: int | None = None
+
+
+@dataclass(frozen=True)
+class Space:
+    total: int
+    free: int
+
+
+@dataclass(frozen=True)
+class Limits:
+    """None is unlimited."""
+
+    memlock: int | None
+    memlock_hard: int | None
+    open_files: int | None
+    open_files_hard: int | None
+
+
+@dataclass(frozen=True)
+class Compiler:
+    command: tuple[str, ...]
+    path: str
+    family: str  # gcc, clang or other
+    version: str
+
+    def __str__(self) -> str:
+        return f"{self.family} {self.version}".strip()
+
+
+@dataclass(frozen=True)
+class Tool:
+    path: str
+    version: str
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    home: str  # as torch would set CUDA_HOME
+    found_via: str
+    selected: bool
+    nvcc: str
+    version: str | None = None  # None when nvcc does not run; `problem` says why
+    problem: str | None = None
+    root: str | None = None  # where nvcc really lives; a wrapper script makes it differ from home
+    library_dirs: tuple[str, ...] = ()
+    archs: tuple[Arch, ...] = ()  # empty when neither nvcc nor the tables tell
+    max_gcc: int | None = None
+    max_clang: int | None = None
+    missing_headers: tuple[str, ...] = ()
+    missing_libraries: tuple[str, ...] = ()
+
+    def accepts(self, compiler: Compiler) -> bool:
+        """False only when the compiler is known to be too new."""
+        limit = {"gcc": self.max_gcc, "clang": self.max_clang}.get(compiler.family)
+        newest = compiler.version.partition(".")[0]
+        return limit is None or not newest.isdigit() or int(newest) <= limit
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    capability: Arch | None
+    memory: int | None = None
+    index: int | None = None  # as the job numbers it; None when the job cannot see it
+
+
+class GpuState(Enum):
+    READY = "ready"
+    NO_GPU = "no-gpu"
+    HIDDEN = "hidden"
+    NO_DRIVER = "no-driver"
+    DRIVER_ERROR = "driver-error"
+
+
+@dataclass(frozen=True)
+class Nvidia:
+    state: GpuState
+    gpus: tuple[Gpu, ...] = ()
+    driver: str | None = None
+    driver_cuda: str | None = None  # the newest CUDA that the loaded libcuda supports
+    libcuda: str | None = None
+    error: str | None = None
+
+    @property
+    def visible(self) -> tuple[Gpu, ...]:
+        return tuple(gpu for gpu in self.gpus if gpu.index is not None)
+
+    @property
+    def capabilities(self) -> tuple[Arch, ...]:
+        return tuple(sorted({gpu.capability for gpu in self.visible if gpu.capability}))
+
+
+@dataclass(frozen=True)
+class Accelerator:
+    name: str  # DeepSpeed's names, and rocm
+    requested: bool  # by --accelerator or DS_ACCELERATOR, rather than detected
+
+
+class ArchOrigin(Enum):
+    OPTION = "--arch"
+    VARIABLE = "TORCH_CUDA_ARCH_LIST"
+    GPUS = "the visible GPUs"
+    DEFAULT = "the default for this nvcc"
+
+
+@dataclass(frozen=True)
+class TargetArchs:
+    archs: tuple[Arch, ...]
+    origin: ArchOrigin
+
+
+NOT_PROBED = unknown("not probed")
+
+
+@dataclass(frozen=True)
+class Facts:
+    host: Fact[Host] = NOT_PROBED
+    environment: Fact[Mapping[str, str]] = NOT_PROBED
+    python: Fact[Python] = NOT_PROBED
+    python_headers: Fact[str] = NOT_PROBED
+    packages: Fact[Mapping[str, str]] = NOT_PROBED
+    torch: Fact[Torch] = NOT_PROBED
+    torch_import: Fact[bool] = NOT_PROBED
+    cpu: Fact[Cpu] = NOT_PROBED
+    memory: Fact[Memory] = NOT_PROBED
+    shm: Fact[Space] = NOT_PROBED
+    limits: Fact[Limits] = NOT_PROBED
+    compiler: Fact[Compiler] = NOT_PROBED
+    other_compilers: Fact[tuple[Compiler, ...]] = NOT_PROBED
+    compiler_works: Fact[bool] = NOT_PROBED
+    openmp: Fact[bool] = NOT_PROBED
+    libaio: Fact[bool] = NOT_PROBED
+    ninja: Fact[Tool] = NOT_PROBED
+    spare_ninja: Fact[str] = NOT_PROBED
+    toolkits: Fact[tuple[Toolkit, ...]] = NOT_PROBED
+    nvcc_host_compiler: Fact[Compiler] = NOT_PROBED
+    nvidia: Fact[Nvidia] = NOT_PROBED
+    accelerator: Fact[Accelerator] = NOT_PROBED
+    target_archs: Fact[TargetArchs] = NOT_PROBED
+
+    @property
+    def toolkit(self) -> Toolkit | None:
+        """The toolkit that torch would use, whether or not its nvcc runs."""
+        return next((kit for kit in self.toolkits.value or () if kit.selected), None)
+
+    @property
+    def on_cuda(self) -> bool:
+        return self.accelerator.value is not None and self.accelerator.value.name == "cuda"
+
+    def variable(self, name: str) -> str | None:
+        return (self.environment.value or {}).get(name)

@@ -1,0 +1,109 @@
+"""The record of trying one op."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+
+class Provider(Enum):
+    BUNDLED = "bundled"
+    DEEPSPEED = "deepspeed"
+
+
+class Stage(Enum):
+    """The last stage that an op passed."""
+
+    NONE = "none"
+    PREFLIGHT = "preflight"
+    BUILT = "built"
+    LOADED = "loaded"
+    RAN = "ran"
+
+    @property
+    def rank(self) -> int:
+        return list(Stage).index(self)
+
+
+class Installed(Enum):
+    PREBUILT = "prebuilt"
+    CACHED = "cached"
+    NO = "no"
+
+
+class Need(Enum):
+    """Something that an op depends on. Rules name the need that a fault takes away."""
+
+    PYTHON = auto()
+    COMPILER = auto()
+    OPENMP = auto()
+    LIBAIO = auto()
+    CUDA_ACCELERATOR = auto()
+    NVCC = auto()
+    DEVICE = auto()
+    TORCH = auto()
+    TORCH_BUILD = auto()  # building through torch.utils.cpp_extension
+    TORCH_CUDA_BUILD = auto()
+
+
+class Step(Enum):
+    """What was under way when a trial failed."""
+
+    START = "start"
+    IMPORT = "import"
+    PREFLIGHT = "preflight"
+    COMPILE = "compile"
+    LINK = "link"
+    LOAD = "load"
+    RUN = "run"
+    COMPARE = "compare"
+    EXIT = "exit"
+    KEEP = "keep"
+
+    @property
+    def is_build(self) -> bool:
+        return self in (Step.PREFLIGHT, Step.COMPILE, Step.LINK)
+
+
+class Ending(Enum):
+    ERROR = "error"
+    SIGNAL = "signal"
+    TIMEOUT = "timeout"
+    WRONG_RESULT = "wrong-result"
+
+
+@dataclass(frozen=True)
+class Failure:
+    step: Step
+    ending: Ending
+    output: str
+    command: tuple[str, ...] = ()
+    activity: str = ""  # what the step was doing, such as "the avx2 variant"
+    signal: str | None = None
+    out_of_memory: bool = False  # the kernel's OOM killer struck while it ran
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One op, or one part of an op that has several."""
+
+    provider: Provider
+    op: str
+    part: str
+    needs: frozenset[Need]
+    goal: Stage = Stage.RAN  # reaching this proves it
+    reached: Stage = Stage.NONE
+    installed: Installed = Installed.NO
+    failure: Failure | None = None
+    note: str = ""  # what was proven, or why it stopped with no failure
+    artefact: str | None = None
+    cache_damage: str | None = None  # why a kept copy was not usable
+
+    @property
+    def key(self) -> tuple[Provider, str]:
+        return self.provider, self.op
+
+    @property
+    def proven(self) -> bool:
+        return self.failure is None and self.reached.rank >= self.goal.rank

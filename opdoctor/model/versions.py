@@ -1,0 +1,33 @@
+"""Version strings as tools print them."""
+
+import re
+
+from packaging.version import InvalidVersion, Version
+
+
+def release(version: str) -> tuple[int, ...]:
+    """The leading numbers: (2, 1, 2) for `2.1.2+cu121`, and () when there are none."""
+    try:
+        return Version(version).release
+    except InvalidVersion:  # vendors' builds are not all PEP 440
+        match = re.match(r"\d{1,9}(\.\d{1,9})*", version)
+        return tuple(map(int, match[0].split("."))) if match else ()
+
+
+def major(version: str) -> int:
+    return (*release(version), 0)[0]
+
+
+def major_minor(version: str) -> str:
+    return ".".join(map(str, release(version)[:2]))
+
+
+def within(version: str, since: str | None = None, before: str | None = None) -> bool:
+    """Whether since <= version < before. A nightly counts as the release that it leads to."""
+    numbers = release(version)
+    if not numbers:
+        return False
+    padded = (*numbers, 0, 0, 0)
+    return (since is None or padded >= release(since)) and (
+        before is None or padded < release(before)
+    )

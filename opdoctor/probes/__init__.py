@@ -1,0 +1,1 @@
+"""Read the machine into facts, with no judgement."""

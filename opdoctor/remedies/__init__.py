@@ -1,0 +1,1 @@
+"""Fill in the catalogue's remedies for one machine."""

@@ -1,0 +1,1 @@
+"""Format a report. Nothing here decides anything."""

@@ -1,0 +1,1 @@
+"""Compile, load and run ops, and record how far each got."""

@@ -1,0 +1,69 @@
+"""Runs the bundled CUDA libraries on the given devices. With none, it only loads them."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+
+from . import abi, reference
+from .cases import Case, DeviceBuffer, hyper
+from .channel import Channel
+
+_STEPS = range(1, reference.STEPS + 1)
+# Small, so that a short tensor reuses each pinned buffer several times.
+_TILE_BYTES = 16384
+_COPY_BACK_LENGTHS = (3, 50021)
+# More tensors than one launch takes, from empty to several blocks long.
+_FUSED_LENGTHS = (0, 16384, 50021, *range(1, 500, 9))
+
+
+def _note(devices: list[int]) -> str:
+    return "GPU " + ", ".join(map(str, devices)) if devices else ""
+
+
+def copy_back(channel: Channel, library: str, kernel: str, devices: list[int]) -> None:
+    channel.step("load")
+    cuda, cpu = abi.Library(library), abi.Library(kernel)
+    produce = ctypes.cast(cpu.function("od_cpu_step_tile"), ctypes.c_void_p)
+    on_device = functools.partial(DeviceBuffer, cuda)
+    for device in devices:
+        channel.step("run", f"GPU {device}")
+        cuda.call("od_device_select", device)
+        pipeline = ctypes.c_void_p()
+        cuda.call("od_copy_back_create", device, _TILE_BYTES, ctypes.byref(pipeline))
+        for dtype, length, skew in itertools.product(abi.DTYPES, _COPY_BACK_LENGTHS, (0, 1)):
+            channel.step("run", f"GPU {device}")
+            case = Case("adamw", length, dtype, dtype, skew, allocate_copy=on_device)
+            for step in _STEPS:
+                tensor = case.tensor_for(step)
+                job = abi.CpuJob(tensor, hyper(case.rule, step), abi.BEST_VARIANT, 0)
+                destination = (tensor.copy, length, tensor.copy_dtype)
+                cuda.call(
+                    "od_copy_back_run", pipeline, produce, ctypes.byref(job), *destination, None
+                )
+            channel.step("compare", f"GPU {device}")
+            case.verify()
+        cuda.call("od_copy_back_destroy", pipeline)
+    channel.report(note=_note(devices))
+
+
+def fused_adam(channel: Channel, library: str, devices: list[int]) -> None:
+    channel.step("load")
+    cuda = abi.Library(library)
+    on_device = functools.partial(DeviceBuffer, cuda)
+    for device, rule in itertools.product(devices, ("adam", "adamw")):
+        channel.step("run", f"GPU {device}")
+        cuda.call("od_device_select", device)
+        formats = itertools.cycle(itertools.product(abi.DTYPES, (None, "fp16", "bf16"), (0, 1)))
+        cases = [
+            Case(rule, length, grad_dtype, copy_dtype, skew, on_device)
+            for length, (grad_dtype, copy_dtype, skew) in zip(_FUSED_LENGTHS, formats)
+        ]
+        for step in _STEPS:
+            tensors = (abi.Tensor * len(cases))(*(case.tensor_for(step) for case in cases))
+            cuda.call("od_fused_adam", tensors, len(cases), ctypes.byref(hyper(rule, step)), None)
+        channel.step("compare", f"GPU {device}")
+        for case in cases:
+            case.verify()
+    channel.report(note=_note(devices))
