@@ -24,7 +24,13 @@ def is_noexec(folder: Path) -> bool:
 def make_scratch(environment: Mapping[str, str]) -> Path | None:
     """A noexec or crowded /tmp is no fault of the ops, so other places are tried too."""
     own_cache = cache_home()
-    parents = (temp_folder(environment), Path("/tmp"), own_cache, Path("/var/tmp"), Path("/dev/shm"))
+    parents = (
+        temp_folder(environment),
+        Path("/tmp"),
+        own_cache,
+        Path("/var/tmp"),
+        Path("/dev/shm"),
+    )
     for wanted_free in (_WANTED_FREE_BYTES, 0):
         for parent in parents:
             try:

@@ -74,7 +74,9 @@ class Outcome:
         return (telling or lines or [f"exit status {self.status}"])[0][:300]
 
     def failure(self, step: Step, activity: str = "") -> Failure:
-        ending = Ending.TIMEOUT if self.timed_out else Ending.SIGNAL if self.signal else Ending.ERROR
+        ending = (
+            Ending.TIMEOUT if self.timed_out else Ending.SIGNAL if self.signal else Ending.ERROR
+        )
         output = self.output
         if ending is Ending.ERROR and not output.strip():
             output = f"exit status {self.status}, with no output"

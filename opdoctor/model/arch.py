@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 _WRITTEN = re.compile(r"([1-9][0-9]?)\.([0-9])([af]?)(\+PTX)?")
 _NVCC_NAME = re.compile(r"(sm|compute)_([1-9][0-9]?)([0-9])([af]?)")
@@ -52,3 +52,9 @@ class Arch:
 
 def arch_list(archs: tuple[Arch, ...]) -> str:
     return ";".join(map(str, archs))
+
+
+def nearest_supported(gpu: Arch, supported: tuple[Arch, ...]) -> Arch:
+    """For a GPU newer than the nvcc: the newest older target, with PTX for the driver."""
+    older = [arch for arch in supported if arch <= gpu]
+    return gpu if gpu in supported or not older else replace(max(older), ptx=True)

@@ -233,7 +233,6 @@ class Facts:
     openmp: Fact[bool] = NOT_PROBED
     libaio: Fact[bool] = NOT_PROBED
     ninja: Fact[Tool] = NOT_PROBED
-    spare_ninja: Fact[str] = NOT_PROBED
     toolkits: Fact[tuple[Toolkit, ...]] = NOT_PROBED
     nvcc_host_compiler: Fact[Compiler] = NOT_PROBED
     nvidia: Fact[Nvidia] = NOT_PROBED

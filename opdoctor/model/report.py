@@ -75,6 +75,12 @@ class Op:
     needed: bool
     parts: tuple[Part, ...]
 
+    @property
+    def ready(self) -> bool:
+        """On disk and verified as far as this machine can: what `build` sets out to achieve."""
+        verified = self.compatible is not False and self.reached.rank >= Stage.LOADED.rank
+        return verified and self.installed is not Installed.NO
+
 
 @dataclass(frozen=True)
 class Report:

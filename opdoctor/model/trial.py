@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum, auto
 
+NO_DEVICE = "built, not run: no device"
+
 
 class Provider(Enum):
     BUNDLED = "bundled"
@@ -82,6 +84,15 @@ class Failure:
     signal: str | None = None
     out_of_memory: bool = False  # the kernel's OOM killer struck while it ran
     seconds: float = 0.0
+
+    @property
+    def last_words(self) -> str:
+        """One line on how it ended."""
+        if self.ending is Ending.TIMEOUT:
+            return f"no answer within {self.seconds:g} s"
+        if self.signal:
+            return f"killed by {self.signal}"
+        return self.output.strip().rpartition("\n")[2][:300]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,40 @@
+"""`opdoctor build`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from opdoctor.cli.options import output_options, request_options
+from opdoctor.cli.output import Output, progress_for
+from opdoctor.examine import examine
+from opdoctor.model.request import Depth, Request
+
+_EXAMPLES = """\b
+Examples:
+  opdoctor build cpu_adam
+  opdoctor build cpu_adam --accelerator cuda --arch "8.0;9.0"
+  opdoctor build --all
+"""
+
+
+@click.command(epilog=_EXAMPLES)
+@click.argument("ops", nargs=-1, metavar="[OP]...")
+@click.option("--all", "everything", is_flag=True, help="Every op for this accelerator.")
+@request_options
+@output_options
+def build(
+    everything: bool, format_name: str, redact: bool | None, output: str | None, **fields: Any
+) -> int:
+    """Build ops, verify them, and keep them for the job.
+
+    No GPU is needed: a CUDA op is then built and loaded, but not run. Exits with 1 if an op failed.
+    """
+    if everything == bool(fields["ops"]):
+        raise click.UsageError("name the ops to build, such as cpu_adam, or else give --all")
+    destination = Output(format_name, redact, output)
+    with progress_for(Depth.BUILD) as progress:
+        result = examine(Request(Depth.BUILD, **fields), progress)
+    destination.write(result)
+    return 0 if all(op.ready for op in result.ops if op.needed) else 1

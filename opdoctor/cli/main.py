@@ -1,0 +1,76 @@
+"""The `opdoctor` command, and how it exits."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import traceback
+from types import FrameType
+from typing import NoReturn
+
+import click
+
+from opdoctor import __version__
+from opdoctor.cli.build import build
+from opdoctor.cli.report import report
+from opdoctor.errors import InputError
+from opdoctor.render.printable import printable
+
+BAD_INPUT, BUG = 2, 3
+
+
+class _Interrupted(BaseException):
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]}, invoke_without_command=True)
+@click.version_option(__version__, prog_name="opdoctor")
+@click.pass_context
+def opdoctor(context: click.Context) -> None:
+    """Find out whether PyTorch and DeepSpeed native ops work here, by building and running them.
+
+    Start with `opdoctor report`.
+    """
+    if context.invoked_subcommand is None:
+        click.echo(context.get_help())
+
+
+opdoctor.add_command(report)
+opdoctor.add_command(build)
+
+
+def _interrupt(number: int, _: FrameType | None) -> NoReturn:
+    """Unwinds the stack, so that children are killed and scratch files removed."""
+    raise _Interrupted(number)
+
+
+def _complain(message: str, status: int) -> int:
+    click.echo(f"opdoctor: {printable(message)}", err=True)
+    return status
+
+
+def _run() -> int:
+    try:
+        return int(opdoctor.main(prog_name="opdoctor", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        return _complain(" ".join(error.format_message().split()), BAD_INPUT)
+    except InputError as error:
+        return _complain(str(error), BAD_INPUT)
+    except Exception as error:
+        if os.environ.get("OPDOCTOR_DEBUG"):
+            traceback.print_exc()
+        advice = "Please report it, with the output of a run under OPDOCTOR_DEBUG=1."
+        return _complain(f"this is a bug in opdoctor: {error!r}. {advice}", BUG)
+
+
+def main() -> NoReturn:
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)
+        if number and (name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN):  # nohup
+            signal.signal(number, _interrupt)
+    try:
+        sys.exit(_run())
+    except _Interrupted as interruption:
+        sys.exit(_complain("interrupted", 128 + interruption.number))

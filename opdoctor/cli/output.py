@@ -1,0 +1,89 @@
+"""Where a command's progress and result go."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import TextIO
+
+from opdoctor.errors import InputError
+from opdoctor.model.report import Report
+from opdoctor.model.request import Depth
+from opdoctor.render.json_format import render_json
+from opdoctor.render.markdown import render_markdown
+from opdoctor.render.progress import live_progress, plain_progress
+from opdoctor.render.redaction import redacted
+from opdoctor.render.text import render_text
+from opdoctor.trials.progress import Progress, silent
+
+_WIDEST = 110
+
+
+def _takes_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def progress_for(depth: Depth) -> AbstractContextManager[Progress]:
+    if depth is not Depth.QUICK and _takes_colour(sys.stderr):
+        return live_progress()
+    # A log gets progress only where the silence could last minutes.
+    return plain_progress() if depth in (Depth.DEEP, Depth.BUILD) else nullcontext(silent)
+
+
+def _print(text: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        sys.stdout.flush()
+    except OSError as error:
+        # Or Python's own flush at exit would fail again, with a traceback.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise InputError(f"cannot write to stdout: {error.strerror}") from error
+
+
+@dataclass(frozen=True)
+class Output:
+    format_name: str
+    redact: bool | None
+    path: str | None
+
+    def __post_init__(self) -> None:
+        """Refuses a bad path before the work rather than after it."""
+        if self.path is None or self.path == "-":
+            return
+        folder = os.path.dirname(self.path) or "."
+        if os.path.isdir(self.path or "."):
+            raise InputError(f"-o {self.path}: that is a folder")
+        if not os.path.isdir(folder):
+            raise InputError(f"-o {self.path}: there is no folder {folder}")
+        if not os.access(self.path if os.path.exists(self.path) else folder, os.W_OK):
+            raise InputError(f"-o {self.path}: no permission to write there")
+
+    def _render(self, report: Report, *, to_terminal: bool) -> str:
+        hide_names = self.format_name == "markdown" if self.redact is None else self.redact
+        report = redacted(report, names=hide_names)
+        if self.format_name == "json":
+            return render_json(report)
+        if self.format_name == "markdown":
+            return render_markdown(report)
+        if not to_terminal:
+            return render_text(report)
+        width = min(_WIDEST, shutil.get_terminal_size().columns)
+        return render_text(report, width=width, colour=_takes_colour(sys.stdout))
+
+    def write(self, report: Report) -> None:
+        if self.path is None or self.path == "-":
+            _print(self._render(report, to_terminal=sys.stdout.isatty()))
+            return
+        text = self._render(report, to_terminal=False)
+        try:
+            with open(self.path, "w", encoding="utf-8") as file:
+                file.write(text)
+        except OSError as error:
+            _print(text)
+            problem = f"{error.strerror}, so the result went to stdout"
+            raise InputError(f"-o {self.path}: {problem}") from error

@@ -1,0 +1,56 @@
+"""`opdoctor report`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from opdoctor.cli.options import output_options, request_options
+from opdoctor.cli.output import Output, progress_for
+from opdoctor.examine import examine
+from opdoctor.model.request import Depth, Request
+
+_EXAMPLES = """\b
+Examples:
+  opdoctor report
+  opdoctor report --op async_io --python ~/envs/train/bin/python
+  opdoctor report --accelerator cuda --arch 9.0 --no-device
+  opdoctor report --format markdown -o opdoctor.md
+"""
+
+
+@click.command(epilog=_EXAMPLES)
+@click.option(
+    "--quick", is_flag=True, help="Only read files and versions: build and import nothing."
+)
+@click.option("--deep", is_flag=True, help="Also build and run DeepSpeed's own ops.")
+@click.option(
+    "--op",
+    "ops",
+    multiple=True,
+    metavar="NAME",
+    help="Examine only this op, which the job needs. Repeatable. Without it every op is examined, "
+    "and the job is taken to need cpu_adam, plus fused_adam on cuda.",
+)
+@request_options
+@output_options
+def report(
+    quick: bool,
+    deep: bool,
+    format_name: str,
+    redact: bool | None,
+    output: str | None,
+    **fields: Any,
+) -> None:
+    """Show which ops work here, and how to fix those that do not.
+
+    Exits with 0 once the report is printed, whatever it says.
+    """
+    if quick and deep:
+        raise click.UsageError("give --quick or --deep, not both")
+    destination = Output(format_name, redact, output)
+    depth = Depth.QUICK if quick else Depth.DEEP if deep else Depth.DEFAULT
+    with progress_for(depth) as progress:
+        result = examine(Request(depth, **fields), progress)
+    destination.write(result)

@@ -1,0 +1,31 @@
+"""Reading files that may not be there."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+
+def text_of(path: str | Path) -> str:
+    """Empty when the file cannot be read."""
+    try:
+        return Path(path).read_text(encoding="utf-8", errors="replace")
+    except OSError:
+        return ""
+
+
+def names_in(folder: str | Path) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []
+
+
+def search_path(environment: Mapping[str, str], *variables: str) -> list[str]:
+    values = (environment.get(variable, "") for variable in variables)
+    return [folder for value in values for folder in value.split(os.pathsep) if folder]
+
+
+def is_in_any(name: str, folders: list[str]) -> bool:
+    return any(os.path.exists(os.path.join(folder, name)) for folder in folders)

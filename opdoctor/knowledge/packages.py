@@ -1,0 +1,21 @@
+"""Look-ups in checks/packages.toml."""
+
+from __future__ import annotations
+
+from opdoctor.knowledge.files import read
+
+
+def manager_of(distributions: list[str]) -> str | None:
+    """`distributions` is os-release's ID followed by its ID_LIKE."""
+    managers = read("packages.toml")["managers"].items()
+    return next(
+        (m for d in distributions for m, row in managers if d in row["distributions"]), None
+    )
+
+
+def install_command(manager: str, package: str) -> str | None:
+    """A template, or None when this manager has no such package."""
+    data = read("packages.toml")
+    row = data["managers"][manager]
+    names = data["packages"][package].get(row.get("names_from", manager))
+    return str(row["install"]).replace("{packages}", names) if names else None

@@ -1,0 +1,47 @@
+"""Picks the few lines of a failure's output that matter."""
+
+import re
+
+from opdoctor.logs.text import clean_lines
+
+_MOST_LINES = 4
+_MOST_FRAMES = 6
+_LONGEST_LINE = 400
+_ERROR = re.compile(r"\berror\b|\bfatal\b|undefined (reference|symbol)|cannot find", re.I)
+# Consequences of an earlier error, and compilers' quotes of the source.
+_NOISE = re.compile(
+    r"^\s+\d* *\| |ninja: build stopped|ld returned \d|^\[\d+/\d+\] |errors? generated"
+)
+_FRAME = re.compile(r'\s*File "(?P<file>.*)", line (?P<line>\d+),? in (?P<function>.*)')
+
+
+def shortened(line: str) -> str:
+    line = line.strip()
+    return line if len(line) <= _LONGEST_LINE else f"{line[: _LONGEST_LINE - 3]}..."
+
+
+def telling_lines(output: str, *, from_compiler: bool) -> list[str]:
+    """A compiler's first errors are the real ones. A Python process says why it stopped last."""
+    lines = [line for line in clean_lines(output) if not _NOISE.search(line)]
+    errors = [line for line in lines if not line[0].isspace() and _ERROR.search(line)]
+    if from_compiler and errors:
+        return [shortened(line) for line in list(dict.fromkeys(errors))[:_MOST_LINES]]
+    if "Traceback (most recent call last):" in lines:
+        last_frame = max((at for at, line in enumerate(lines) if _FRAME.match(line)), default=0)
+        message = [line for line in lines[last_frame + 1 :] if not line[0].isspace()]
+        return [shortened(line) for line in [lines[last_frame], *message[:_MOST_LINES]]]
+    return [shortened(line) for line in lines[-_MOST_LINES:]]
+
+
+def crash_lines(output: str) -> list[str]:
+    """What was said just before a crash, and the Python stack that faulthandler printed."""
+    before, _, dump = output.partition("Fatal Python error")
+    stack = re.split("Current thread", dump)[-1].split("\n\n")[0]
+    frames = [
+        f"in {frame['function']} ({frame['file']}:{frame['line']})"
+        for frame in map(_FRAME.match, clean_lines(stack))
+        if frame and not frame["file"].startswith("<frozen")
+    ]
+    ours = re.compile(r"/workers/(launch|channel)\.py")
+    frames = [frame for frame in frames if not ours.search(frame)]
+    return [shortened(line) for line in (*clean_lines(before)[-2:], *frames[:_MOST_FRAMES])]

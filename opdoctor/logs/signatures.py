@@ -1,0 +1,50 @@
+"""Matches the catalogue's signatures against tool output."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+
+from opdoctor.knowledge.catalogue import causes
+from opdoctor.logs.text import clean_lines
+
+
+@dataclass(frozen=True)
+class Sighting:
+    cause: str
+    line: str
+    details: Mapping[str, str]  # the signature's named groups
+
+
+@cache
+def _signatures() -> list[tuple[str, re.Pattern[str]]]:
+    return [
+        (cause.id, re.compile(text)) for cause in causes().values() for text in cause.signatures
+    ]
+
+
+def _without_quoted_source(lines: list[str]) -> list[str]:
+    """A traceback or compiler quotes source code, whose strings are not evidence."""
+    kept, quote_indent = [], None
+    for line in lines:
+        indent = len(line) - len(line.lstrip())
+        if re.match(r'\s*File ".*", line \d+', line):
+            quote_indent = indent
+        elif (quote_indent is None or indent <= quote_indent) and not re.match(r"\s+\d+ \| ", line):
+            quote_indent = None
+            kept.append(line)
+    return kept
+
+
+def sightings(output: str) -> list[Sighting]:
+    """The first line that shows each cause, likeliest root cause first."""
+    lines = list(dict.fromkeys(_without_quoted_source(clean_lines(output))))
+    found: dict[str, Sighting] = {}
+    for cause, signature in _signatures():
+        match = None if cause in found else next(filter(None, map(signature.search, lines)), None)
+        if match:
+            details = {name: value for name, value in match.groupdict().items() if value}
+            found[cause] = Sighting(cause, match.string.strip(), details)
+    return list(found.values())

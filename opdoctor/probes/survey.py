@@ -1,0 +1,121 @@
+"""Runs the probes side by side. One that fails or hangs becomes an unknown fact."""
+
+from __future__ import annotations
+
+import platform
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from opdoctor.children import tasks
+from opdoctor.children.supervisor import Supervisor
+from opdoctor.children.tasks import Deadline
+from opdoctor.children.worker import OLDEST_PYTHON
+from opdoctor.model import versions
+from opdoctor.model.facts import Fact, Facts, unknown
+from opdoctor.model.request import Depth, Request
+from opdoctor.probes import accelerator, cpu, host, linking, memory, nvidia, toolchain, toolkits
+from opdoctor.probes import python as python_probes
+from opdoctor.probes.torch_files import probe_torch
+
+_PROBE_SECONDS = 60
+# A probe's own children stop at the deadline. This much longer, and the probe itself is stuck.
+_GRACE_SECONDS = 5
+
+Probes = Mapping[str, Callable[[], Fact[Any]]]
+
+
+def _guarded(probe: Callable[[], Fact[Any]]) -> Fact[Any]:
+    try:
+        return probe()
+    except OSError as error:
+        return unknown(f"could not be read: {error}")
+    except Exception as error:
+        return unknown(f"a bug in opdoctor's probe: {error!r}")
+
+
+def start_probes(probes: Probes, deadline: Deadline) -> Callable[[], dict[str, Fact[Any]]]:
+    """Returns a function that waits for the facts, keyed like `probes`."""
+    running = {name: tasks.start(_guarded, probe) for name, probe in probes.items()}
+    patience = Deadline(deadline.left + _GRACE_SECONDS)
+    silent = unknown(f"no answer within {deadline.seconds:g} s")
+    return lambda: {
+        name: tasks.result_or_none(future, patience.left) or silent
+        for name, future in running.items()
+    }
+
+
+def worker_python(facts: Facts) -> str | None:
+    """The examined interpreter, if workers can run in it."""
+    python = facts.python.value
+    return python.executable if python and versions.within(python.version, OLDEST_PYTHON) else None
+
+
+def survey(supervisor: Supervisor, choice: python_probes.Choice, request: Request) -> Facts:
+    """Everything that can be known without compiling or importing."""
+    environment, system = supervisor.environment, platform.system()
+    seconds = request.time_for(_PROBE_SECONDS)
+    deadline = Deadline(seconds)
+    about_the_machine = start_probes(
+        {
+            "host": lambda: host.probe_host(environment),
+            "cpu": lambda: cpu.probe_cpu(supervisor, deadline),
+            "memory": memory.probe_memory,
+            "shm": lambda: memory.probe_shm(system),
+            "limits": memory.probe_limits,
+            "compiler": lambda: toolchain.probe_compiler(supervisor, system, deadline),
+            "nvcc_host_compiler": lambda: toolchain.probe_nvcc_host_compiler(supervisor, deadline),
+            "other_compilers": lambda: toolchain.probe_other_compilers(
+                supervisor, choice.executable, deadline
+            ),
+            "ninja": lambda: toolchain.probe_ninja(supervisor, deadline),
+        },
+        deadline,
+    )
+
+    interpreter = python_probes.probe_interpreter(supervisor, choice, deadline)
+    python = interpreter.python.value
+    facts = Facts(python=interpreter.python, environment=host.probe_environment(environment))
+    later = Deadline(seconds)
+    probes: dict[str, Callable[[], Fact[Any]]] = {
+        "toolkits": lambda: toolkits.probe_toolkits(supervisor, python, later),
+        "nvidia": lambda: nvidia.probe_nvidia(
+            supervisor,
+            worker_python(facts) or sys.executable,
+            later,
+            start_cuda=request.depth is not Depth.QUICK,
+        ),
+    }
+    if python:
+        probes["python_headers"] = lambda: python_probes.probe_headers(python, environment)
+        probes["packages"] = lambda: python_probes.probe_packages(python)
+        probes["torch"] = lambda: probe_torch(interpreter.folders.get("torch"))
+    about_the_job = start_probes(probes, later)
+
+    facts = replace(facts, **about_the_machine(), **about_the_job())
+    return replace(
+        facts,
+        accelerator=accelerator.choose_accelerator(facts, request),
+        target_archs=accelerator.choose_archs(facts, request),
+    )
+
+
+def survey_by_linking(supervisor: Supervisor, facts: Facts, request: Request) -> Facts:
+    """Adds what a compile and link can tell."""
+    compiler = facts.compiler.value
+    if compiler is None:
+        blocked = unknown("there is no compiler")
+        return replace(facts, compiler_works=blocked, openmp=blocked, libaio=blocked)
+    deadline = Deadline(request.time_for(_PROBE_SECONDS))
+    found = start_probes(
+        {
+            "compiler_works": lambda: linking.probe_plain(supervisor, compiler, deadline),
+            "openmp": lambda: linking.probe_openmp(supervisor, compiler, deadline),
+            "libaio": lambda: linking.probe_libaio(supervisor, compiler, deadline),
+        },
+        deadline,
+    )()
+    if not found["compiler_works"].value:
+        found["openmp"] = found["libaio"] = unknown("the compiler does not work")
+    return replace(facts, **found)

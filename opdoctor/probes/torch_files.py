@@ -1,0 +1,36 @@
+"""What torch's files say about its build."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from opdoctor.files import text_of
+from opdoctor.knowledge import torch_releases
+from opdoctor.model.facts import Fact, Torch, absent, known
+from opdoctor.probes.literals import assigned_literals
+
+
+def _cxx11_abi(folder: Path, version: str) -> bool | None:
+    config = text_of(folder / "share/cmake/Torch/TorchConfig.cmake")
+    if match := re.search(r"_GLIBCXX_USE_CXX11_ABI=([01])", config):
+        return match[1] == "1"
+    is_linux = (folder / "lib/libc10.so").exists()
+    return True if is_linux and torch_releases.always_cxx11_abi(version) else None
+
+
+def probe_torch(folder: str | None) -> Fact[Torch]:
+    if folder is None:
+        return absent("not installed")
+    literals = assigned_literals(text_of(Path(folder, "version.py")))
+    build = {name: str(literals[name]) for name in ("cuda", "hip", "xpu") if literals.get(name)}
+    version = str(literals.get("__version__", ""))
+    torch = Torch(
+        version=version or "of unknown version",
+        path=folder,
+        cuda=build.get("cuda"),
+        hip=build.get("hip"),
+        xpu=build.get("xpu"),
+        cxx11_abi=_cxx11_abi(Path(folder), version),
+    )
+    return known(torch, "torch/version.py" if version else "torch/version.py is unreadable")

@@ -1,0 +1,94 @@
+"""The names that a remedy's `when` and `unless` may use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from opdoctor.model import versions
+from opdoctor.model.facts import GpuState, Host
+from opdoctor.model.request import DEEPSPEED_ACCELERATORS
+from opdoctor.remedies import on_hand
+from opdoctor.remedies.situation import Situation
+
+Condition = Callable[[Situation], object]
+
+
+def _host(test: Callable[[Host], object]) -> Condition:
+    return lambda here: here.facts.host.value and test(here.facts.host.value)
+
+
+def _compiler_is(family: str) -> Condition:
+    return lambda here: here.facts.compiler.value and here.facts.compiler.value.family == family
+
+
+def _has_variable(name: str) -> Condition:
+    return lambda here: here.facts.variable(name) is not None
+
+
+def _detail_is(name: str, value: str) -> Condition:
+    return lambda here: here.finding.details.get(name) == value
+
+
+def _conda(here: Situation) -> bool:
+    return here.facts.python.value is not None and here.facts.python.value.kind == "conda"
+
+
+def _distribution_python(here: Situation) -> bool:
+    python = here.facts.python.value
+    return python is not None and python.include_dir.startswith("/usr/include/")
+
+
+def _has_gpu_hardware(here: Situation) -> bool:
+    nvidia = here.facts.nvidia.value
+    return nvidia is not None and nvidia.state is not GpuState.NO_GPU
+
+
+def _torch_too_new_for_driver(here: Situation) -> bool:
+    torch, nvidia = here.facts.torch.value, here.facts.nvidia.value
+    if not (torch and torch.cuda and nvidia and nvidia.driver_cuda):
+        return False
+    return versions.major(torch.cuda) > versions.major(nvidia.driver_cuda)
+
+
+def _nvcc_is_wrapper(here: Situation) -> bool:
+    toolkit = here.facts.toolkit
+    return toolkit is not None and toolkit.root not in (None, toolkit.home)
+
+
+def _memlock_can_rise(here: Situation) -> bool:
+    return here.facts.limits.value is not None and here.facts.limits.value.memlock_hard is None
+
+
+def _bad_ds_accelerator(here: Situation) -> bool:
+    return here.facts.variable("DS_ACCELERATOR") not in (None, *DEEPSPEED_ACCELERATORS)
+
+
+CONDITIONS: dict[str, Condition] = {
+    "windows": _host(lambda host: host.system == "Windows"),
+    "wsl": _host(lambda host: host.wsl),
+    "container": _host(lambda host: host.container or host.kubernetes),
+    "docker": _host(lambda host: host.container in ("docker", "podman") and not host.kubernetes),
+    "apptainer": _host(lambda host: host.container == "apptainer"),
+    "kubernetes": _host(lambda host: host.kubernetes),
+    "slurm": _host(lambda host: host.slurm),
+    "slurm-job": _host(lambda host: host.slurm == "job"),
+    "conda": _conda,
+    "distribution-python": _distribution_python,
+    "gcc": _compiler_is("gcc"),
+    "clang": _compiler_is("clang"),
+    "cuda": lambda here: here.facts.on_cuda,
+    "arch-option": lambda here: here.request.archs,
+    "knows-archs": on_hand.supported_archs,
+    "has-gpu-hardware": _has_gpu_hardware,
+    "nvcc-is-wrapper": _nvcc_is_wrapper,
+    "torch-too-new-for-driver": _torch_too_new_for_driver,
+    "torch-import-fails": lambda here: here.facts.torch_import.is_absent,
+    "torch-lacks-arch": _detail_is("lacking", "torch"),
+    "own-cache": _detail_is("step", "keep"),
+    "shm-is-full": _detail_is("shm", "full"),
+    "memlock-can-rise": _memlock_can_rise,
+    "prefix-has-libaio": on_hand.libaio_prefix,
+    "environment-has-ninja": on_hand.environment_ninja_folder,
+    "bad-DS_ACCELERATOR": _bad_ds_accelerator,
+    **{f"has-{n}": _has_variable(n) for n in ("DS_ACCELERATOR", "LD_PRELOAD", "PYTHONHOME")},
+}

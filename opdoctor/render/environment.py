@@ -1,0 +1,161 @@
+"""The facts in words, as the rows that the text and Markdown reports share."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from opdoctor.model.arch import arch_list
+from opdoctor.model.facts import (
+    Compiler,
+    Cpu,
+    Fact,
+    Facts,
+    Gpu,
+    GpuState,
+    Host,
+    Limits,
+    Memory,
+    Nvidia,
+    Toolkit,
+    Torch,
+)
+from opdoctor.model.units import counted, listed, size
+
+T = TypeVar("T")
+Row = tuple[str, str]
+
+_NO_USABLE_GPU = {
+    GpuState.NO_GPU: "no NVIDIA GPU",
+    GpuState.HIDDEN: "hidden by CUDA_VISIBLE_DEVICES",
+    GpuState.NO_DRIVER: "an NVIDIA GPU with no driver",
+    GpuState.DRIVER_ERROR: "the driver does not start",
+}
+
+
+def _joined(*pieces: Any) -> str:
+    return ", ".join(str(piece) for piece in pieces if piece)
+
+
+def _told(fact: Fact[T], describe: Callable[[T], str]) -> str:
+    if fact.value is not None:
+        return describe(fact.value)
+    return f"{'missing' if fact.is_absent else 'unknown'}: {fact.source}"
+
+
+def _host(host: Host) -> str:
+    return _joined(
+        host.distribution,
+        host.machine,
+        host.libc,
+        host.container and f"in {host.container}",
+        host.kubernetes and "Kubernetes",
+        host.slurm and {"job": "in a Slurm job", "login": "Slurm login node"}[host.slurm],
+        host.wsl and "WSL",
+    )
+
+
+def _cpu(cpu: Cpu) -> str:
+    name = cpu.model if cpu.vendor in cpu.model else f"{cpu.vendor} {cpu.model}".strip()
+    features = " ".join(cpu.features) or "no vector extensions"
+    return _joined(name, counted(cpu.usable_cores, "usable core"), features)
+
+
+def _memory(memory: Memory) -> str:
+    if memory.cgroup_limit:
+        limit = f"a {size(memory.cgroup_limit)} cgroup limit (host: {size(memory.total)})"
+        return f"{size(memory.available)} available of {limit}"
+    return f"{size(memory.available)} available of {size(memory.total)}"
+
+
+def _limits(limits: Limits) -> str:
+    memlock = "unlimited" if limits.memlock is None else size(limits.memlock)
+    return f"locked memory {memlock}, open files {limits.open_files or 'unlimited'}"
+
+
+def _torch(torch: Torch, imports: Fact[bool]) -> str:
+    builds = {"CUDA": torch.cuda, "ROCm": torch.hip, "XPU": torch.xpu}
+    build = next((f"{name} {version}" for name, version in builds.items() if version), "no CUDA")
+    return _joined(
+        torch.version,
+        build,
+        {True: "C++11 ABI", False: "pre-C++11 ABI", None: ""}[torch.cxx11_abi],
+        "imports" if imports.value else "import fails" if imports.is_absent else "not imported",
+        torch.archs and f"archs {arch_list(torch.archs)}",
+    )
+
+
+def _compiler(fact: Fact[Compiler]) -> str:
+    return _told(fact, lambda found: f"{found}, {' '.join(found.command)} ({fact.source})")
+
+
+def _links(fact: Fact[bool]) -> str:
+    return "compiles and links" if fact.value else "missing" if fact.is_absent else "not checked"
+
+
+def _toolkit(toolkit: Toolkit) -> str:
+    role = f"torch's choice, from {toolkit.found_via}" if toolkit.selected else "not used"
+    place = f"{toolkit.home} ({role})"
+    if toolkit.version is None:
+        return f"{place}, no working nvcc"
+    missing = (*toolkit.missing_headers, *toolkit.missing_libraries)
+    return _joined(toolkit.version, place, f"lacks {listed(missing)}" if missing else "whole")
+
+
+def _gpu(gpu: Gpu) -> str:
+    return _joined(
+        gpu.name,
+        gpu.capability and f"capability {gpu.capability}",
+        gpu.memory and size(gpu.memory),
+        gpu.index is None and "not usable here",
+    )
+
+
+def _nvidia_rows(nvidia: Nvidia) -> Iterator[Row]:
+    if nvidia.state is not GpuState.READY:
+        yield "GPU", _NO_USABLE_GPU[nvidia.state]
+    for description, count in Counter(map(_gpu, nvidia.gpus)).items():
+        yield "GPU", f"{count} x {description}"
+    if nvidia.driver or nvidia.driver_cuda:
+        supports = nvidia.driver_cuda and f"supports CUDA {nvidia.driver_cuda}"
+        yield "Driver", _joined(nvidia.driver, supports)
+
+
+def _cuda_rows(facts: Facts) -> Iterator[Row]:
+    if facts.nvidia.value:
+        yield from _nvidia_rows(facts.nvidia.value)
+    else:
+        yield "GPU", _told(facts.nvidia, str)
+    for toolkit in facts.toolkits.value or ():
+        yield "CUDA toolkit", _toolkit(toolkit)
+    if not facts.toolkits.value:
+        yield (
+            "CUDA toolkit",
+            "none found" if facts.toolkits.is_absent else _told(facts.toolkits, str),
+        )
+    if facts.on_cuda and facts.toolkit:
+        yield "nvcc's host", _compiler(facts.nvcc_host_compiler)
+        target = facts.target_archs
+        yield "Target archs", _told(target, lambda t: f"{arch_list(t.archs)} ({target.source})")
+
+
+def environment_rows(facts: Facts) -> Iterator[Row]:
+    python, accelerator = facts.python, facts.accelerator
+    yield "System", _told(facts.host, _host)
+    yield "CPU", _told(facts.cpu, _cpu)
+    yield "Memory", _told(facts.memory, _memory)
+    yield "/dev/shm", _told(facts.shm, lambda shm: f"{size(shm.free)} free of {size(shm.total)}")
+    yield "Limits", _told(facts.limits, _limits)
+    yield "Python", _told(python, lambda p: f"{p.version}, {p.executable} ({python.source})")
+    yield "Python.h", _told(facts.python_headers, str)
+    if facts.torch.is_absent:
+        yield "torch", "not installed"
+    else:
+        yield "torch", _told(facts.torch, lambda torch: _torch(torch, facts.torch_import))
+    yield "C++ compiler", _compiler(facts.compiler)
+    yield "OpenMP", _links(facts.openmp)
+    yield "libaio", _links(facts.libaio)
+    yield "ninja", _told(facts.ninja, lambda ninja: f"{ninja.version}, {ninja.path}")
+    yield "Accelerator", _told(accelerator, lambda chosen: f"{chosen.name} ({accelerator.source})")
+    yield from _cuda_rows(facts)

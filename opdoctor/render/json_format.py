@@ -1,0 +1,27 @@
+"""The report as one JSON object."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from enum import Enum
+from typing import Any
+
+from opdoctor.model.arch import Arch
+from opdoctor.model.report import SCHEMA_VERSION, Report
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, Arch):
+        return str(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+
+
+def render_json(report: Report) -> str:
+    document = {"schema_version": SCHEMA_VERSION, **_plain(report)}
+    return json.dumps(document, default=_plain, indent=2) + "\n"

@@ -1,0 +1,76 @@
+"""The report for a bug tracker."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from opdoctor.model.report import Finding, Report
+from opdoctor.render import wording
+from opdoctor.render.environment import environment_rows
+from opdoctor.render.printable import printable
+
+# An underscore inside a word is no markup. @, # and $ are, on GitHub.
+_MARKUP = re.compile(r"[\\`*\[\]<>|~&@#$]|(?<![^\W_])_|_(?![^\W_])|^[-+]|(?<=^\d)[.)](?= )")
+
+
+def _escaped(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", printable(text))
+
+
+def _fenced(lines: Sequence[str], language: str = "text") -> Iterator[str]:
+    longest = max((len(run) for line in lines for run in re.findall("`+", line)), default=0)
+    fence = "`" * max(3, longest + 1)
+    yield from ("", f"{fence}{language}", *map(printable, lines), fence)
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
+    yield ""
+    for row in (header, None, *rows):
+        cells = ["---"] * len(header) if row is None else map(_escaped, row)
+        yield f"| {' | '.join(cells)} |"
+
+
+def _finding(finding: Finding) -> Iterator[str]:
+    yield from ("", f"#### {finding.severity.value}: `{finding.id}`", "")
+    yield _escaped(f"{wording.sentence(finding.summary)} {finding.consequence}")
+    if finding.blocks:
+        yield from ("", f"Blocks: {_escaped(wording.blocked_ops(finding))}")
+    if finding.evidence:
+        yield from _fenced(finding.evidence)
+    for number, remedy in enumerate(finding.remedies):
+        yield from ("", f"**{'Or' if number else 'Fix'}:** {_escaped(remedy.summary)}")
+        if remedy.commands:
+            yield from _fenced(remedy.commands, "sh")
+
+
+def _lines(report: Report) -> Iterator[str]:
+    word, sentence = wording.verdict(report)
+    yield from (f"## opdoctor {report.opdoctor_version}", "", f"**{word}:** {_escaped(sentence)}")
+    yield from ("", "### Environment")
+    yield from _table(("what", "found"), environment_rows(report.facts))
+    yield from ("", "### Ops")
+    rows = (
+        (("↳ " if line.is_part else "") + line.name, *line[1:5])
+        for line in wording.op_lines(report)
+    )
+    yield from _table(wording.OP_COLUMNS, rows)
+    yield from ("", f"\\{wording.NEEDED_MARK} needed: only a fault in these is an error")
+    if report.findings:
+        yield from ("", "### Findings")
+    for finding in report.findings:
+        yield from _finding(finding)
+
+    packages, variables = (f.value or {} for f in (report.facts.packages, report.facts.environment))
+    yield from ("", "<details><summary>Packages and variables</summary>")
+    yield from _fenced(
+        [
+            *(f"{name}=={version}" for name, version in packages.items()),
+            *(f"{name}={value}" for name, value in variables.items()),
+        ]
+    )
+    yield from ("", "</details>")
+
+
+def render_markdown(report: Report) -> str:
+    return "".join(f"{line}\n" for line in _lines(report))

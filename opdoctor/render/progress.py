@@ -1,0 +1,61 @@
+"""Progress on stderr: live on a terminal, and as plain lines or not at all elsewhere."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from opdoctor.render.printable import printable
+
+Update = Callable[[str, str | None], None]
+
+
+@contextmanager
+def live_progress() -> Iterator[Update]:
+    # Imported here: --quick shows no progress and is timed in milliseconds.
+    from rich.console import Console, Group
+    from rich.live import Live
+    from rich.spinner import Spinner
+    from rich.text import Text
+
+    console = Console(stderr=True)
+    spinner = Spinner("dots" if console.encoding.startswith("utf") else "line", style="cyan")
+    running: dict[str, tuple[str, float]] = {}
+
+    def frame() -> Group:
+        now = time.monotonic()
+        lines = (
+            Text.assemble(
+                spinner.render(now),  # type: ignore[arg-type]  # a bare spinner is a Text
+                f" {printable(task)}: {printable(activity)}",
+                (f" {now - since:.0f} s", "dim"),
+                no_wrap=True,
+                overflow="ellipsis",
+            )
+            for task, (activity, since) in list(running.items())
+        )
+        return Group(*lines)
+
+    def update(task: str, activity: str | None) -> None:
+        if activity is None:
+            running.pop(task, None)
+        else:
+            running[task] = activity, running.get(task, ("", time.monotonic()))[1]
+
+    with Live(console=console, get_renderable=frame, transient=True, refresh_per_second=8):
+        yield update
+
+
+@contextmanager
+def plain_progress() -> Iterator[Update]:
+    lock = threading.Lock()
+
+    def update(task: str, activity: str | None) -> None:
+        if activity is not None:
+            with lock:
+                print(printable(f"opdoctor: {task}: {activity}"), file=sys.stderr, flush=True)
+
+    yield update

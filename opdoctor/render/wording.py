@@ -1,0 +1,105 @@
+"""The verdict and the op table in words, for the text and Markdown reports."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from opdoctor.model.report import Finding, Op, Part, Report, Severity
+from opdoctor.model.request import Depth
+from opdoctor.model.trial import NO_DEVICE, Stage
+from opdoctor.model.units import counted, listed
+
+OP_COLUMNS = ("op", "provider", "installed", "compatible", "how far it got")
+NEEDED_MARK = "*"
+_MOST_NAMED = 3
+
+
+class Verdict(NamedTuple):
+    word: str  # OK, UNPROVEN or FAIL
+    sentence: str
+
+
+class OpLine(NamedTuple):
+    name: str
+    provider: str
+    installed: str
+    compatible: str
+    progress: str
+    is_part: bool = False
+
+
+def _names(ops: list[Op]) -> str:
+    names = list(dict.fromkeys(op.name for op in ops))
+    return listed(names) if len(names) <= _MOST_NAMED else f"{len(names)} needed ops"
+
+
+def verdict(report: Report) -> Verdict:
+    needed = [op for op in report.ops if op.needed]
+    errors, warnings = (report.with_severity(s) for s in (Severity.ERROR, Severity.WARNING))
+    caveat = f" ({counted(len(warnings), 'warning')})" if warnings else ""
+    if report.depth is Depth.BUILD and all(op.ready for op in needed):
+        unrun = any(part.note == NO_DEVICE for op in needed for part in op.parts)
+        how = f"kept; CUDA code {NO_DEVICE}" if unrun else "built, verified and kept"
+        return Verdict("OK", f"{_names(needed)} {how}{caveat}")
+    if errors:
+        more = f" and {len(errors) - 1} more" if len(errors) > 1 else ""
+        failing = [op for op in needed if op.compatible is False]
+        otherwise = (
+            "the build is incomplete" if report.depth is Depth.BUILD else "a job would stop here"
+        )
+        subject = f"{_names(failing)} will not work" if failing else otherwise
+        return Verdict("FAIL", f"{subject} ({errors[0].id}{more})")
+    if unproven := [op for op in needed if not op.compatible]:
+        return Verdict("UNPROVEN", f"no fault found, but {_names(unproven)} did not run{caveat}")
+    if all(op.reached is Stage.RAN for op in needed):
+        return Verdict("OK", f"{_names(needed)} ran and gave the right numbers{caveat}")
+    return Verdict("OK", f"{_names(needed)} built and loaded{caveat}")
+
+
+def _compatible(compatible: bool | None, reached: Stage) -> str:
+    if compatible is None:
+        return "untested" if reached is Stage.NONE else "likely"
+    return "yes" if compatible else "no"
+
+
+def _progress(part: Part, findings: tuple[str, ...]) -> str:
+    if part.compatible is False:
+        stopped = part.note.removeprefix("failed at ") if "failed" in part.note else "blocked"
+        return f"{stopped}: {findings[0]}" if findings else part.note
+    if part.reached is Stage.RAN:
+        return f"ran: {part.note}" if part.note else "ran"
+    return part.note or part.reached.value
+
+
+def op_lines(report: Report) -> Iterator[OpLine]:
+    for op in report.ops:
+        whole = len(op.parts) == 1
+        yield OpLine(
+            op.name + (NEEDED_MARK if op.needed else ""),
+            op.provider.value,
+            op.installed.value,
+            _compatible(op.compatible, op.reached),
+            _progress(op.parts[0], op.findings) if whole else "",
+        )
+        for part in () if whole else op.parts:
+            yield OpLine(
+                part.name.replace("_", "-"),
+                "",
+                part.installed.value,
+                _compatible(part.compatible, part.reached),
+                _progress(part, op.findings),
+                is_part=True,
+            )
+
+
+def blocked_ops(finding: Finding) -> str:
+    by_provider: dict[str, list[str]] = {}
+    for provider, _, name in (blocked.partition("/") for blocked in finding.blocks):
+        by_provider.setdefault(provider, []).append(name)
+    return "; ".join(f"{', '.join(names)} ({provider})" for provider, names in by_provider.items())
+
+
+def sentence(text: str) -> str:
+    """A summary that ends in a path gets no full stop, which would be copied with it."""
+    return text if "/" in text.rpartition(" ")[2] or text.endswith(".") else f"{text}."

@@ -1,0 +1,25 @@
+"""What a rule concludes, before it is weighed against the trials and the job's needs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from opdoctor.model.report import Severity
+from opdoctor.model.trial import Need, Stage, Trial
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    cause: str
+    summary: str
+    evidence: tuple[str, ...] = ()
+    details: Mapping[str, str] = field(default_factory=dict)
+    needs: tuple[Need, ...] = ()  # it concerns the ops that have all of these
+    stage: Stage = Stage.PREFLIGHT  # one of them passing this stage disproves it
+    certain: bool = True  # they must fail, rather than being at risk or beyond proof
+    if_needed: Severity = Severity.ERROR
+    otherwise: Severity | None = Severity.INFO  # None: not worth a finding
+
+    def concerns(self, trial: Trial) -> bool:
+        return bool(self.needs) and trial.needs.issuperset(self.needs)

@@ -1,0 +1,181 @@
+"""Rules about the accelerator, the driver and the GPUs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from opdoctor.logs.signatures import sightings
+from opdoctor.model import versions
+from opdoctor.model.arch import arch_list
+from opdoctor.model.facts import ArchOrigin, Facts, GpuState, Nvidia
+from opdoctor.model.report import Severity
+from opdoctor.model.request import DEEPSPEED_ACCELERATORS, Depth, Request
+from opdoctor.model.trial import Need, Stage
+from opdoctor.model.units import listed
+from opdoctor.rules.diagnosis import Diagnosis
+
+
+def _on_login_node(facts: Facts) -> bool:
+    host, nvidia = facts.host.value, facts.nvidia.value
+    return bool(host and host.slurm == "login" and nvidia and nvidia.state is GpuState.NO_GPU)
+
+
+def _gpu_matters(facts: Facts, request: Request) -> bool:
+    """Unless the user chose another accelerator, a GPU that is here is meant to be used."""
+    accelerator = facts.accelerator.value
+    if accelerator is None or request.no_device:
+        return False
+    return facts.on_cuda or (accelerator.name == "cpu" and not accelerator.requested)
+
+
+def _torch_cuda(facts: Facts) -> str | None:
+    return facts.torch.value.cuda if facts.torch.value else None
+
+
+def _stops_devices(cause: str, summary: str, *evidence: str, otherwise: Severity) -> Diagnosis:
+    return Diagnosis(
+        cause, summary, evidence, needs=(Need.DEVICE,), stage=Stage.RAN, otherwise=otherwise
+    )
+
+
+def accelerator(facts: Facts, request: Request) -> Iterator[Diagnosis]:
+    chosen, variable = facts.accelerator.value, facts.variable("DS_ACCELERATOR")
+    if chosen is None:
+        return
+    if variable is not None and variable not in DEEPSPEED_ACCELERATORS:
+        summary = f"DS_ACCELERATOR is {variable!r}, which is no accelerator that opdoctor knows"
+        yield Diagnosis("accelerator-not-detected", summary, otherwise=Severity.WARNING)
+    if chosen.name not in ("cpu", "cuda"):
+        summary = f"The accelerator is {chosen.name}, on which opdoctor runs no device op"
+        yield Diagnosis(
+            "accelerator-untested",
+            summary,
+            needs=(Need.CUDA_ACCELERATOR,),
+            certain=False,
+            if_needed=Severity.ERROR if request.depth is Depth.BUILD else Severity.INFO,
+        )
+    if chosen.name == "cpu" and not chosen.requested and _on_login_node(facts):
+        summary = "This Slurm login node has no GPU, so the accelerator was taken to be the CPU"
+        severity = Severity.WARNING if _torch_cuda(facts) else Severity.INFO
+        yield Diagnosis("accelerator-not-detected", summary, otherwise=severity)
+
+
+def cuda_ops_without_cuda(facts: Facts, request: Request) -> Iterator[Diagnosis]:
+    """Only when such an op was asked for by name: otherwise it is simply not for this machine."""
+    chosen = facts.accelerator.value
+    if chosen and chosen.name == "cpu" and request.ops:
+        summary = f"A CUDA op was asked for, but the accelerator is cpu: {facts.accelerator.source}"
+        yield Diagnosis(
+            "accelerator-not-detected", summary, needs=(Need.CUDA_ACCELERATOR,), otherwise=None
+        )
+
+
+def torch_build(facts: Facts, request: Request) -> Iterator[Diagnosis]:
+    torch, nvidia = facts.torch.value, facts.nvidia.value
+    if torch is None or not torch.cpu_only or not versions.release(torch.version):
+        return
+    has_gpu = nvidia is not None and nvidia.state is GpuState.READY
+    if facts.on_cuda or (has_gpu and _gpu_matters(facts, request)):
+        why = f"there is an {nvidia.visible[0].name}" if nvidia and has_gpu else "CUDA is asked for"
+        yield Diagnosis(
+            "torch-cpu-only",
+            f"torch {torch.version} is a CPU-only build, although {why}",
+            needs=(Need.TORCH_CUDA_BUILD,),
+            otherwise=Severity.WARNING,
+        )
+
+
+def _why_no_device(facts: Facts, nvidia: Nvidia) -> Diagnosis:
+    evidence = (nvidia.error,) if nvidia.error else ()
+    if nvidia.state is GpuState.HIDDEN:
+        setting = facts.variable("CUDA_VISIBLE_DEVICES")
+        gpus = listed(sorted({gpu.name for gpu in nvidia.gpus})) or "every GPU"
+        return Diagnosis("gpu-hidden", f"CUDA_VISIBLE_DEVICES={setting!r} hides {gpus}")
+    if nvidia.state is GpuState.NO_DRIVER:
+        summary = "There is an NVIDIA GPU, but its driver is not available here"
+        return Diagnosis("driver-missing", summary, evidence)
+    if _on_login_node(facts):
+        return Diagnosis("accelerator-not-detected", "This Slurm login node has no GPU to run on")
+    if nvidia.driver:
+        summary = f"Driver {nvidia.driver} is loaded, but offers this process no GPU"
+        return Diagnosis("accelerator-not-detected", summary)
+    return Diagnosis("driver-missing", "There is no NVIDIA GPU and no driver here", evidence)
+
+
+def no_device(facts: Facts, request: Request) -> Iterator[Diagnosis]:
+    """CUDA ops can then be neither proven nor faulted."""
+    nvidia = facts.nvidia.value
+    if nvidia is None or not _gpu_matters(facts, request):
+        return
+    if nvidia.state in (GpuState.READY, GpuState.DRIVER_ERROR):
+        return
+    if facts.on_cuda:
+        expected = request.depth is Depth.BUILD or _on_login_node(facts)
+        yield replace(
+            _why_no_device(facts, nvidia),
+            needs=(Need.DEVICE,),
+            stage=Stage.RAN,
+            certain=False,
+            if_needed=Severity.INFO if expected else Severity.ERROR,
+        )
+    elif nvidia.state is not GpuState.NO_GPU:
+        wants_gpu = facts.torch.value is None or _torch_cuda(facts)
+        severity = Severity.WARNING if wants_gpu else Severity.INFO
+        yield replace(_why_no_device(facts, nvidia), otherwise=severity)
+
+
+def driver(facts: Facts, request: Request) -> Iterator[Diagnosis]:
+    nvidia, toolkit, torch_cuda = facts.nvidia.value, facts.toolkit, _torch_cuda(facts)
+    if nvidia is None or not _gpu_matters(facts, request):
+        return
+    if nvidia.state is GpuState.DRIVER_ERROR and nvidia.error:
+        cause = next((seen.cause for seen in sightings(nvidia.error)), "gpu-unavailable")
+        library = [f"libcuda is {nvidia.libcuda}"] if nvidia.libcuda else []
+        severity = Severity.ERROR if torch_cuda else Severity.WARNING
+        yield _stops_devices(
+            cause, f"CUDA does not start: {nvidia.error}", *library, otherwise=severity
+        )
+    if nvidia.state is not GpuState.READY or not nvidia.driver_cuda:
+        return
+
+    supports = f"Driver {nvidia.driver or ''}".rstrip() + f" supports CUDA {nvidia.driver_cuda}"
+    newest = versions.major(nvidia.driver_cuda)
+    if torch_cuda and versions.major(torch_cuda) > newest:
+        yield Diagnosis(
+            "driver-too-old",
+            f"{supports}, but torch is built for CUDA {torch_cuda}",
+            needs=(Need.DEVICE, Need.TORCH),
+            stage=Stage.RAN,
+            otherwise=Severity.ERROR,
+        )
+    if facts.on_cuda and toolkit and toolkit.version and versions.major(toolkit.version) > newest:
+        summary = f"{supports}, but nvcc builds for CUDA {toolkit.version}"
+        yield _stops_devices("driver-too-old", summary, otherwise=Severity.INFO)
+
+
+def code_for_the_gpus(facts: Facts, request: Request) -> Iterator[Diagnosis]:
+    nvidia, torch, target = facts.nvidia.value, facts.torch.value, facts.target_archs.value
+    if nvidia is None or not facts.on_cuda or request.no_device:
+        return
+    for gpu in nvidia.capabilities:
+        if torch and torch.archs and not any(arch.runs_on(gpu) for arch in torch.archs):
+            yield Diagnosis(
+                "kernel-arch-mismatch",
+                f"torch {torch.version} has no code for this GPU (capability {gpu})",
+                (f"it was built for {arch_list(torch.archs)}",),
+                {"lacking": "torch"},
+                needs=(Need.DEVICE, Need.TORCH),
+                stage=Stage.RAN,
+                otherwise=Severity.ERROR,
+            )
+        asked = target if target and target.origin is not ArchOrigin.DEFAULT else None
+        if asked and not any(arch.runs_on(gpu) for arch in asked.archs):
+            summary = (
+                f"Code for {arch_list(asked.archs)} (from {asked.origin.value}) "
+                f"cannot run on this GPU (capability {gpu})"
+            )
+            yield _stops_devices("kernel-arch-mismatch", summary, otherwise=Severity.INFO)
+
+
+RULES = (accelerator, cuda_ops_without_cuda, torch_build, no_device, driver, code_for_the_gpus)
