@@ -1,0 +1,155 @@
+"""Runs the real command in an environment that a test can break without touching the host."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support.needs import unshare_command
+
+OPDOCTOR = (sys.executable, "-m", "opdoctor")
+
+
+class Report:
+    """The JSON output, with look-ups."""
+
+    def __init__(self, finished):
+        assert "Traceback" not in finished.stderr, finished.stderr
+        assert finished.stdout, finished.stderr
+        self.status = finished.returncode
+        self.json = json.loads(finished.stdout)
+        self.findings = self.json["findings"]
+
+    def __repr__(self):
+        return json.dumps({key: self.json[key] for key in ("findings", "ops")}, indent=1)
+
+    def op(self, name, provider="bundled"):
+        (op,) = (o for o in self.json["ops"] if (o["name"], o["provider"]) == (name, provider))
+        return op
+
+    def state(self, name, provider="bundled"):
+        op = self.op(name, provider)
+        return op["installed"], op["compatible"], op["reached"]
+
+    def fact(self, name):
+        return self.json["facts"][name]["value"]
+
+    def finding(self, cause):
+        matching = [finding for finding in self.findings if finding["id"] == cause]
+        assert len(matching) == 1, self
+        return matching[0]
+
+    def text_of(self, cause):
+        finding = self.finding(cause)
+        return "\n".join([finding["summary"], *finding["evidence"]])
+
+    def commands_for(self, cause):
+        return [line for remedy in self.finding(cause)["remedies"] for line in remedy["commands"]]
+
+    @property
+    def errors(self):
+        return [finding["id"] for finding in self.findings if finding["severity"] == "error"]
+
+    @property
+    def alarms(self):
+        return [finding["id"] for finding in self.findings if finding["severity"] != "info"]
+
+
+class Machine:
+    def __init__(self, folder, python):
+        self.folder, self.python = folder, str(python)
+        self.cache, self.temp = folder / "cache", folder / "tmp"
+        self.temp.mkdir()
+        self.env = {
+            "PATH": f"{os.environ['PATH']}:{Path(sys.executable).parent}",
+            "HOME": str(folder),
+            "LANG": "C.UTF-8",
+            "TMPDIR": str(self.temp),
+            "XDG_CACHE_HOME": str(self.cache),
+        }
+        self._prelude = []
+        self._private_mounts = False
+        if unshare_command():  # or a test container's own small /dev/shm would raise alarms
+            self.mount("-t", "tmpfs", "-o", "size=2g", "tmpfs", "/dev/shm")
+
+    def script(self, name, body):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"#!/bin/sh\n{body}\n")
+        path.chmod(0o755)
+        return str(path)
+
+    def shell(self, line):
+        """Runs before every command from now on, in its shell."""
+        self._prelude.append(line)
+
+    def mount(self, *arguments):
+        self._private_mounts = True
+        self.shell(shlex.join(["mount", *map(str, arguments)]))
+
+    def hide(self, path):
+        """Makes one file vanish, with an overlay mount on its folder."""
+        path = Path(path)
+        layers = self.folder / f"overlay{len(self._prelude)}"
+        layers.mkdir()
+        self.mount("-t", "tmpfs", "tmpfs", layers)
+        self.shell(f"mkdir {layers}/upper {layers}/work")
+        options = f"lowerdir={path.parent},upperdir={layers}/upper,workdir={layers}/work"
+        self.mount("-t", "overlay", "-o", options, "overlay", path.parent)
+        self.shell(shlex.join(["rm", str(path)]))
+
+    def drop_from_path(self, *patterns):
+        """Replaces PATH with one folder that links to every program but these."""
+        farm = self.folder / f"path{len(list(self.folder.glob('path*')))}"
+        farm.mkdir()
+        for folder in map(Path, self.env["PATH"].split(":")):
+            for program in folder.glob("*"):
+                link = farm / program.name
+                if not link.is_symlink() and not any(map(program.match, patterns)):
+                    link.symlink_to(program)
+        self.env["PATH"] = str(farm)
+
+    def compile_with(self, source, flags=""):
+        """Sets CXX to a g++ that adds this source and these flags to every file."""
+        header = self.folder / "injected.h"
+        header.write_text(source)
+        gxx = shutil.which("g++")
+        self.env["CXX"] = self.script("wrapped-g++", f'exec {gxx} -include {header} "$@" {flags}')
+
+    def apply(self, remedy):
+        for command in remedy["commands"]:
+            self.shell(command)
+
+    def command(self, *command):
+        script = "\n".join(["set -e", *self._prelude, 'exec "$@"'])
+        namespace = unshare_command() if self._private_mounts else ()
+        return [*namespace, "bash", "-c", script, "bash", *map(str, command)]
+
+    def execute(self, *command, timeout=900):
+        return subprocess.run(
+            self.command(*command),
+            env=self.env,
+            cwd=self.folder,
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+        )
+
+    def run(self, *arguments):
+        return self.execute(*OPDOCTOR, *arguments, "--python", self.python)
+
+    def start(self, *arguments):
+        command = self.command(*OPDOCTOR, *arguments, "--python", self.python)
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(command, env=self.env, cwd=self.folder, text=True, **pipes)
+
+    def report(self, *arguments):
+        report = Report(self.run("report", *arguments, "--format", "json"))
+        assert report.status == 0
+        return report
+
+    def build(self, *arguments):
+        return Report(self.run("build", *arguments, "--format", "json"))

@@ -1,0 +1,164 @@
+"""Version agreement and its advice, on machines that CI cannot be."""
+
+from dataclasses import replace
+
+import pytest
+
+from opdoctor.model.facts import Facts, GpuState, Nvidia, absent
+from opdoctor.model.report import Severity
+from opdoctor.model.request import Request
+from opdoctor.model.trial import Provider, Trial
+from opdoctor.remedies.advice import remedies_for
+from opdoctor.remedies.situation import Situation
+from opdoctor.rules.verdict import judge
+from opdoctor.trials.bundled_ops import PARTS
+from tests.unit.described import gcc, gpu_node, host, nvidia, python, toolkit, torch
+
+UNTRIED = [Trial(Provider.BUNDLED, part.op, part.name, part.needs) for part in PARTS]
+NO_GPU = Nvidia(GpuState.NO_GPU)
+
+
+def alarms(facts):
+    """Each error and warning, with the text of its remedies."""
+    _, findings = judge(facts, Request(), UNTRIED)
+    advice = {
+        finding.id: remedies_for(Situation(facts, Request(), finding))
+        for finding in findings
+        if finding.severity is not Severity.INFO
+    }
+    return {
+        cause: "\n".join(line for r in remedies for line in (r.summary, *r.commands))
+        for cause, remedies in advice.items()
+    }
+
+
+def test_nothing_known_gives_no_finding_and_no_pass():
+    ops, findings = judge(Facts(), Request(), UNTRIED)
+    assert findings == ()
+    assert {op.compatible for op in ops} == {None}
+
+
+HEALTHY = {
+    "stock": {},
+    "toolkit of another minor version": {"toolkits": (toolkit("12.4"),)},
+    "older driver of the same major": {"nvidia": nvidia(driver_cuda="12.0")},
+    "GPU covered by an older cubin": {"nvidia": nvidia("8.9")},
+    "laptop with pip's default torch": {"nvidia": NO_GPU, "toolkits": absent("none")},
+    "laptop with a stray old toolkit": {"nvidia": NO_GPU, "toolkits": (toolkit("10.1"),)},
+    "everything newer than the tables": {
+        "torch": torch("3.0.0", "15.0", "14.0"),
+        "toolkits": (toolkit("15.0"),),
+        "nvidia": nvidia("14.0", "15.0"),
+        "nvcc_host_compiler": gcc("19.1.0"),
+    },
+    "new gcc, waived": {
+        "nvcc_host_compiler": gcc("13.2.0"),
+        "environment": {"NVCC_APPEND_FLAGS": "-allow-unsupported-compiler"},
+    },
+}
+
+
+@pytest.mark.parametrize("name", HEALTHY)
+def test_healthy_machines_are_quiet(name):
+    assert alarms(gpu_node(**HEALTHY[name])) == {}
+
+
+BROKEN = [
+    ("cuda-home-missing", {"toolkits": absent("none")}, "cuda-version=12.1"),
+    ("cuda-version-mismatch", {"toolkits": (toolkit("11.8"),)}, "/whl/cu118"),
+    (
+        "cuda-version-mismatch",
+        {
+            "toolkits": (
+                toolkit("11.8"),
+                toolkit("12.4", "/a", False),
+                toolkit("12.1", "/b c", False),
+            )
+        },
+        "export CUDA_HOME='/b c'",
+    ),
+    (
+        "cuda-header-missing",
+        {"toolkits": (toolkit("12.1", missing_headers=("x.h",)),)},
+        "cuda-libraries-dev",
+    ),
+    (
+        "host-compiler-too-new",
+        {"nvcc_host_compiler": gcc("13.2.0")},
+        "sudo apt-get install -y g++-12",
+    ),
+    (
+        "host-compiler-too-new",
+        {"nvcc_host_compiler": gcc("13.2.0"), "python": python("conda")},
+        "-p /env -c conda-forge gxx_linux-64=12",
+    ),
+    (
+        "host-compiler-too-old",
+        {
+            "compiler": gcc("7.5.0"),
+            "other_compilers": (gcc("13.1", "/x/g++"), gcc("11.2", "/y/g++")),
+        },
+        "export CXX=/y/g++",
+    ),
+    ("driver-too-old", {"nvidia": nvidia(driver_cuda="11.4")}, "branch 525"),
+    ("torch-cpu-only", {"torch": torch("2.4.1+cpu", None)}, "torch==2.4.1 --index-url"),
+    ("kernel-arch-mismatch", {"environment": {"TORCH_CUDA_ARCH_LIST": "9.0"}}, "LIST=8.0"),
+    ("arch-list-missing", {"environment": {"TORCH_CUDA_ARCH_LIST": "8.0,9.0"}}, "LIST='8.0;9.0'"),
+    ("arch-list-missing", {"environment": {"TORCH_CUDA_ARCH_LIST": "A100"}}, "LIST=8.0"),
+    (
+        "arch-unsupported-by-nvcc",
+        {"torch": torch("2.0.1", "11.7"), "toolkits": (toolkit("11.7"),), "nvidia": nvidia("8.9")},
+        "CUDA 11.8 or newer",
+    ),
+    ("memlock-too-low", {"host": host(infiniband=True)}, "ulimit -l unlimited"),
+    (
+        "accelerator-not-detected",
+        {"nvidia": NO_GPU, "host": host(slurm="login")},
+        "DS_ACCELERATOR=cuda",
+    ),
+    (
+        "accelerator-not-detected",
+        {"environment": {"DS_ACCELERATOR": "gpu"}},
+        "unset DS_ACCELERATOR",
+    ),
+    (
+        "driver-missing",
+        {"nvidia": Nvidia(GpuState.NO_DRIVER), "host": host(container="docker")},
+        "docker run --gpus all",
+    ),
+    ("shm-too-small", {"shm": absent("gone"), "host": host(kubernetes=True)}, "medium: Memory"),
+    ("python-headers-missing", {"python_headers": absent("gone")}, "python3.10-dev"),
+    (
+        "ninja-missing",
+        {"ninja": absent("gone"), "packages": {"torch": "2"}},
+        "uv pip install --python",
+    ),
+    (
+        "compiler-missing",
+        {"compiler": absent("gone"), "host": host(package_manager="dnf", is_root=True)},
+        "\ndnf install -y gcc-c++",
+    ),
+]
+
+
+@pytest.mark.parametrize(("cause", "changes", "advice"), BROKEN, ids=[row[0] for row in BROKEN])
+def test_each_disagreement_is_one_finding_with_advice_for_that_machine(cause, changes, advice):
+    found = alarms(gpu_node(**changes))
+    assert list(found) == [cause]
+    assert advice in found[cause]
+
+
+def test_a_v100_under_cuda_13_is_sent_to_the_build_that_still_has_it():
+    facts = gpu_node(
+        torch=torch("2.14.1", "13.0"), toolkits=(toolkit("13.0"),), nvidia=nvidia("7.0", "13.0")
+    )
+    found = alarms(facts)
+    assert "/whl/cu126" in found["kernel-arch-mismatch"]
+    assert "CUDA 12.x" in found["arch-unsupported-by-nvcc"]
+
+
+def test_a_rocm_torch_makes_cuda_mean_rocm():
+    rocm = replace(torch("2.4.1+rocm6.1", None), hip="6.1")
+    facts = gpu_node(Request(accelerator="cuda"), torch=rocm, nvidia=NO_GPU)
+    assert facts.accelerator.value.name == "rocm"
+    assert alarms(facts) == {}

@@ -1,0 +1,63 @@
+"""Whatever a path or a log holds, no shell, terminal or Markdown reader acts on it."""
+
+import os
+import subprocess
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from opdoctor.model.facts import Facts, absent
+from opdoctor.model.report import Finding, Remedy, Report, Scope, Severity
+from opdoctor.model.request import Depth
+from opdoctor.remedies import shell
+from opdoctor.render.markdown import render_markdown
+from opdoctor.render.text import render_text
+from tests.support import needs
+
+PIECES = [
+    *"`*_[]<>|\\'\"$!#&;~ \n\r\t\x1b\u202eé",
+    "```",
+    "$(id)",
+    "<b>",
+    "[a](b)",
+    "[red]",
+    "- ",
+    "1. ",
+    "a",
+]
+hostile = st.lists(st.sampled_from(PIECES), min_size=1).map("".join)
+
+
+def report_holding(text):
+    remedy = Remedy(text, Scope.SHELL, (text,))
+    finding = Finding("op-hang", Severity.ERROR, text, "So.", (text,), (remedy,))
+    return Report("0", Depth.DEFAULT, Facts(compiler=absent(text)), (), (finding,))
+
+
+@needs.program("bash")
+@settings(max_examples=60)
+@given(hostile, st.sampled_from(["", "/old"]))
+def test_values_reach_the_shell_unchanged(value, old):
+    lines = [shell.export("A", value), shell.prepend("B", value), shell.append("C", value)]
+    script = "\n".join([*lines, 'printf "%s\\0" "$A" "$B" "$C"'])
+    output = subprocess.check_output(["bash", "-c", script], env={**os.environ, "B": old, "C": old})
+    joined = [":".join(filter(None, pair)) for pair in ((value, old), (old, value))]
+    assert output.decode().split("\0")[:3] == [value, *joined]
+    assert all(line.isprintable() for line in lines)
+
+
+@given(hostile)
+def test_no_control_character_reaches_the_terminal(text):
+    assert render_text(report_holding(text)).replace("\n", "").isprintable()
+
+
+@given(hostile)
+def test_markdown_keeps_its_structure(text):
+    def structure(text):
+        parser = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+        tokens = parser.parse(render_markdown(report_holding(text)))
+        nested = (inner for token in tokens for inner in (token, *(token.children or ())))
+        return [token.type for token in nested if token.type != "text"]
+
+    assert structure(text) == structure("plain")
