@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 from opdoctor.knowledge import cuda
-from opdoctor.trials import recipes
+from opdoctor.trials.bundled import recipes
 from tests.support import libraries
 from tests.support.libraries import DOUBLES
 from tests.support.machine import Machine

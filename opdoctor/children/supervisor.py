@@ -183,18 +183,19 @@ class Supervisor:
         cwd: Path | None = None,
         variables: Mapping[str, str] | None = None,
         line_filter: LineFilter | None = None,
+        stdin: int = subprocess.DEVNULL,
     ) -> Outcome:
         """Never raises for the command's sake: failing to start is status 127, as in a shell."""
         started, oom_kills = time.monotonic(), _oom_kills()
         try:
-            child = self._spawn(command, cwd, {**self.environment, **(variables or {})})
+            child = self._spawn(command, cwd, {**self.environment, **(variables or {})}, stdin)
         except OSError as error:
             return Outcome(tuple(command), 127, f"{command[0]}: {error.strerror}", 0.0)
         assert child.stdout
         capture = _Capture(line_filter)
         draining = tasks.start(capture.drain, child.stdout)
         # Waiting in a thread, because Popen.wait polls when it is given a timeout.
-        status = tasks.result_or_none(tasks.start(child.wait), deadline.left)
+        status = tasks.result_before(tasks.start(child.wait), deadline)
         self._end(child)
         tasks.result_or_none(draining, _GRACE_SECONDS)  # a daemon may have inherited the pipe
         if self._closed:
@@ -203,7 +204,7 @@ class Supervisor:
         return Outcome(tuple(command), status, capture.text(), seconds, _oom_kills() > oom_kills)
 
     def _spawn(
-        self, command: Sequence[str], cwd: Path | None, environment: Mapping[str, str]
+        self, command: Sequence[str], cwd: Path | None, environment: Mapping[str, str], stdin: int
     ) -> subprocess.Popen[bytes]:
         with self._lock:
             if self._closed:
@@ -212,7 +213,7 @@ class Supervisor:
                 command,
                 cwd=cwd,
                 env=environment,
-                stdin=subprocess.DEVNULL,
+                stdin=stdin,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 start_new_session=_POSIX,

@@ -15,6 +15,9 @@ R = TypeVar("R")
 
 class Deadline:
     def __init__(self, seconds: float) -> None:
+        self.restart(seconds)
+
+    def restart(self, seconds: float) -> None:
         self.seconds = seconds
         self._end = time.monotonic() + seconds
 
@@ -42,6 +45,19 @@ def result_or_none(future: Future[R], seconds: float) -> R | None:
     return future.result() if done else None
 
 
-def side_by_side(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    futures = [start(function, item) for item in items]
+def result_before(future: Future[R], deadline: Deadline) -> R | None:
+    """Looks at the deadline again now and then, because another thread may move it."""
+    while not future.done() and deadline.left:
+        wait([future], min(deadline.left, 0.5))
+    return future.result() if future.done() else None
+
+
+def side_by_side(function: Callable[[T], R], items: Iterable[T], at_most: int = 1000) -> list[R]:
+    slots = threading.Semaphore(at_most)
+
+    def in_a_slot(item: T) -> R:
+        with slots:
+            return function(item)
+
+    futures = [start(in_a_slot, item) for item in items]
     return [future.result() for future in futures]

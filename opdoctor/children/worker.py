@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import os
+import subprocess
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -32,31 +33,34 @@ class Reply:
         return step in self.steps and (self.failure is None or self.failure.step is not step)
 
 
-class _Listener:
-    def __init__(self, on_step: Callable[[Step, str], None] | None) -> None:
+class Listener:
+    """Follows one worker's output."""
+
+    def __init__(self, on_news: OnNews | None = None) -> None:
         self.token = os.urandom(8).hex()
         self.reply = Reply()
-        self._on_step = on_step
+        self._on_news = on_news
         self._activity = ""
         self._finished = False
         self._error: tuple[Ending, str] | None = None
 
     def take(self, line: str) -> bool:
+        """Returns whether the line was an event."""
         _, token, payload = line.partition(f"{self.token} ")
-        if not token or not payload.startswith("{"):
-            return False
-        try:
-            self._handle(json.loads(payload))
-        except (ValueError, KeyError, TypeError):
-            self._error = Ending.ERROR, f"unreadable reply from the worker: {payload[:200]!r}"
-        return True
+        is_event = bool(token) and payload.startswith("{")
+        if is_event:
+            try:
+                self._handle(json.loads(payload))
+            except (ValueError, KeyError, TypeError):
+                self._error = Ending.ERROR, f"unreadable reply from the worker: {payload[:200]!r}"
+        if self._on_news:
+            self._on_news(self.reply, "" if is_event else line)
+        return is_event
 
     def _handle(self, event: Mapping[str, Any]) -> None:
         if event["event"] == "step":
             self.reply.steps.append(Step(event["step"]))
             self._activity = str(event["activity"])
-            if self._on_step:
-                self._on_step(self.reply.steps[-1], self._activity)
         elif event["event"] == "data":
             self.reply.data.update(event["data"])
         elif event["event"] == "error":
@@ -66,7 +70,7 @@ class _Listener:
         else:
             raise KeyError(event["event"])
 
-    def failure(self, outcome: Outcome) -> Failure | None:
+    def _failure(self, outcome: Outcome) -> Failure | None:
         failure = outcome.failure(self.reply.steps[-1], self._activity)
         if self._error:
             ending, text = self._error
@@ -74,6 +78,17 @@ class _Listener:
         if not self._finished:  # whatever the status: a library can call exit(0)
             return failure
         return None if outcome.ok else outcome.failure(Step.EXIT)
+
+    def conclude(self, outcome: Outcome) -> Reply:
+        if failure := self._failure(outcome):
+            libraries = tuple(self.reply.data.get("libraries", ()))
+            self.reply.failure = replace(failure, libraries=libraries)
+        return self.reply
+
+
+def worker_command(python: str, task: str, arguments: Mapping[str, Any]) -> tuple[str, ...]:
+    # -B: examining an environment must not write bytecode into it.
+    return python, "-B", str(WORKERS / "launch.py"), task, json.dumps(arguments)
 
 
 def run_worker(
@@ -84,17 +99,20 @@ def run_worker(
     deadline: Deadline,
     *,
     variables: Mapping[str, str] | None = None,
-    on_step: Callable[[Step, str], None] | None = None,
+    on_news: OnNews | None = None,
+    stdin: int = subprocess.DEVNULL,
 ) -> Reply:
     """Calls `task`, written `module.function`, from opdoctor/workers in the given interpreter."""
-    listener = _Listener(on_step)
-    # -B: examining an environment must not write bytecode into it.
-    command = (python, "-B", str(WORKERS / "launch.py"), task, json.dumps(arguments))
+    listener = Listener(on_news)
     outcome = supervisor.run(
-        command,
+        worker_command(python, task, arguments),
         deadline,
         variables={**(variables or {}), "OPDOCTOR_WORKER_TOKEN": listener.token},
         line_filter=listener.take,
+        stdin=stdin,
     )
-    listener.reply.failure = listener.failure(outcome)
-    return listener.reply
+    return listener.conclude(outcome)
+
+
+# Called after each line with the reply so far, and with the line unless it was an event.
+OnNews = Callable[[Reply, str], None]

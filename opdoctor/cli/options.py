@@ -43,7 +43,7 @@ def _all_of(*options: Callable[[Command], Command]) -> Callable[[Command], Comma
 request_options = _all_of(
     click.option(
         "--provider",
-        type=click.Choice([provider.value for provider in Provider]),
+        type=click.Choice([Provider.BUNDLED.value, Provider.DEEPSPEED.value]),
         callback=lambda _, __, name: name and Provider(name),
         help="Only this provider's ops.",
     ),

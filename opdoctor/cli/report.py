@@ -16,6 +16,8 @@ Examples:
   opdoctor report
   opdoctor report --op async_io --python ~/envs/train/bin/python
   opdoctor report --accelerator cuda --arch 9.0 --no-device
+  opdoctor report --deep --op cpu_adam
+  opdoctor report --package flash_attn --arch 9.0
   opdoctor report --format markdown -o opdoctor.md
 """
 
@@ -32,6 +34,13 @@ Examples:
     metavar="NAME",
     help="Examine only this op, which the job needs. Repeatable. Without it every op is examined, "
     "and the job is taken to need cpu_adam, plus fused_adam on cuda.",
+)
+@click.option(
+    "--package",
+    "packages",
+    multiple=True,
+    metavar="NAME",
+    help="Also examine and load this installed package's binaries, such as flash_attn. Repeatable.",
 )
 @request_options
 @output_options

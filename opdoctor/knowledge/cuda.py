@@ -59,6 +59,12 @@ def toolkits_for(arch: Arch) -> str | None:
     return f"{span['since']} or newer"
 
 
+def cuda_of_ptx(major: int, minor: int) -> str:
+    """The oldest CUDA whose driver can compile this PTX."""
+    ptx = _table("ptx")
+    return str(ptx["exceptions"].get(f"{major}.{minor}", f"{major + ptx['major_offset']}.{minor}"))
+
+
 def parse_arch_list(text: str, *, as_torch: bool = False) -> tuple[Arch, ...]:
     """Raises ValueError. torch's own syntax has no commas, empty items or `sm_80`."""
     items = re.split("[; ]", text) if as_torch else re.findall(r"[^;,\s]+", text)

@@ -24,3 +24,7 @@ def oldest_gcc(torch: str) -> int | None:
 
 def cuda_builds(torch: str) -> list[str]:
     return list(_look_up("cuda_builds", torch, "cuda") or ())
+
+
+def lock_is_a_mere_file(torch: str) -> bool:
+    return versions.within(torch, before=read("torch.toml")["flock_since"])

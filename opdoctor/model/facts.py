@@ -8,6 +8,7 @@ from enum import Enum
 from typing import Any, Generic, TypeVar
 
 from opdoctor.model.arch import Arch
+from opdoctor.model.disk import BuildFolder, Shadow
 
 T = TypeVar("T", covariant=True)
 V = TypeVar("V")
@@ -68,6 +69,7 @@ class Python:
     kind: str  # venv, conda or system
     include_dir: str
     site_dirs: tuple[str, ...] = ()
+    abiflags: str = ""
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,19 @@ class Torch:
     @property
     def cpu_only(self) -> bool:
         return not (self.cuda or self.hip or self.xpu)
+
+
+@dataclass(frozen=True)
+class DeepSpeed:
+    version: str
+    path: str
+    # What its installer recorded.
+    recorded_ops: tuple[str, ...] = ()
+    prebuilt_ops: tuple[str, ...] = ()
+    built_for: str | None = None  # an accelerator
+    built_with_torch: str | None = None
+    built_with_cuda: str | None = None
+    accelerator: str | None = None  # its own choice, known once it has been imported
 
 
 @dataclass(frozen=True)
@@ -223,6 +238,11 @@ class Facts:
     packages: Fact[Mapping[str, str]] = NOT_PROBED
     torch: Fact[Torch] = NOT_PROBED
     torch_import: Fact[bool] = NOT_PROBED
+    torch_extensions: Fact[bool] = NOT_PROBED  # whether one builds and loads
+    extension_cache: Fact[BuildFolder] = NOT_PROBED
+    shadowed_libraries: Fact[tuple[Shadow, ...]] = NOT_PROBED
+    deepspeed: Fact[DeepSpeed] = NOT_PROBED
+    deepspeed_import: Fact[bool] = NOT_PROBED
     cpu: Fact[Cpu] = NOT_PROBED
     memory: Fact[Memory] = NOT_PROBED
     shm: Fact[Space] = NOT_PROBED

@@ -89,6 +89,7 @@ class Report:
     facts: Facts
     ops: tuple[Op, ...]
     findings: tuple[Finding, ...]
+    packages: tuple[Op, ...] = ()
 
     def with_severity(self, severity: Severity) -> tuple[Finding, ...]:
         return tuple(finding for finding in self.findings if finding.severity is severity)

@@ -26,6 +26,7 @@ class Request:
     depth: Depth = Depth.DEFAULT
     ops: tuple[str, ...] = ()  # empty: every op is examined, and the usual ones are needed
     provider: Provider | None = None
+    packages: tuple[str, ...] = ()
     accelerator: str | None = None
     archs: tuple[Arch, ...] = ()
     no_device: bool = False

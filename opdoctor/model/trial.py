@@ -5,12 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from opdoctor.model.disk import Binary, BuildFolder
+
 NO_DEVICE = "built, not run: no device"
 
 
 class Provider(Enum):
     BUNDLED = "bundled"
     DEEPSPEED = "deepspeed"
+    PACKAGE = "package"  # one named by --package, whose binaries are examined as if they were ops
 
 
 class Stage(Enum):
@@ -46,6 +49,8 @@ class Need(Enum):
     TORCH = auto()
     TORCH_BUILD = auto()  # building through torch.utils.cpp_extension
     TORCH_CUDA_BUILD = auto()
+    DEEPSPEED = auto()
+    JIT_ARCHS = auto()  # GPU architectures that DeepSpeed's JIT will take
 
 
 class Step(Enum):
@@ -84,6 +89,7 @@ class Failure:
     signal: str | None = None
     out_of_memory: bool = False  # the kernel's OOM killer struck while it ran
     seconds: float = 0.0
+    libraries: tuple[str, ...] = ()  # those mapped in the worker, as last reported
 
     @property
     def last_words(self) -> str:
@@ -95,7 +101,15 @@ class Failure:
         return self.output.strip().rpartition("\n")[2][:300]
 
 
-@dataclass(frozen=True)
+class Rebuild(Enum):
+    """What a build from nothing did, for an op that failed after it was built."""
+
+    NOT_TRIED = auto()
+    PASSES = auto()
+    FAILS = auto()
+
+
+@dataclass(frozen=True, eq=False)
 class Trial:
     """One op, or one part of an op that has several."""
 
@@ -110,6 +124,12 @@ class Trial:
     note: str = ""  # what was proven, or why it stopped with no failure
     artefact: str | None = None
     cache_damage: str | None = None  # why a kept copy was not usable
+    reuses_build: bool = False  # the job would load what is on disk, with no compile
+    folders: tuple[BuildFolder, ...] = ()  # those in the user's cache that the job would use
+    binaries: tuple[Binary, ...] = ()
+    rebuild: Rebuild = Rebuild.NOT_TRIED
+    tied_to_this_cpu: bool = False
+    lacks_gpu_support: bool = False  # built without it, only because no GPU is visible here
 
     @property
     def key(self) -> tuple[Provider, str]:
@@ -118,3 +138,13 @@ class Trial:
     @property
     def proven(self) -> bool:
         return self.failure is None and self.reached.rank >= self.goal.rank
+
+
+@dataclass(frozen=True)
+class Observations:
+    """Everything that was tried. The failures here belong to no single op."""
+
+    trials: tuple[Trial, ...] = ()
+    torch_import: Failure | None = None
+    deepspeed_import: Failure | None = None
+    canary: Failure | None = None

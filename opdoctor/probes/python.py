@@ -84,6 +84,7 @@ def probe_interpreter(supervisor: Supervisor, choice: Choice, deadline: Deadline
         prefix=told["prefix"],
         kind="venv" if told["is_venv"] else "conda" if is_conda else "system",
         include_dir=told["include_dir"],
+        abiflags=told["abiflags"],
         site_dirs=tuple(folder for folder in told["path"] if os.path.isdir(folder)),
     )
     return Interpreter(known(python, choice.why), told["folders"])

@@ -13,10 +13,13 @@ from opdoctor.children.supervisor import Supervisor
 from opdoctor.children.tasks import Deadline
 from opdoctor.children.worker import OLDEST_PYTHON
 from opdoctor.model import versions
-from opdoctor.model.facts import Fact, Facts, unknown
+from opdoctor.model.facts import Fact, Facts, known, unknown
 from opdoctor.model.request import Depth, Request
 from opdoctor.probes import accelerator, cpu, host, linking, memory, nvidia, toolchain, toolkits
 from opdoctor.probes import python as python_probes
+from opdoctor.probes.deepspeed_files import probe_deepspeed
+from opdoctor.probes.extension_cache import cache_root, examine_folder
+from opdoctor.probes.shadows import probe_shadows
 from opdoctor.probes.torch_files import probe_torch
 
 _PROBE_SECONDS = 60
@@ -24,6 +27,7 @@ _PROBE_SECONDS = 60
 _GRACE_SECONDS = 5
 
 Probes = Mapping[str, Callable[[], Fact[Any]]]
+Pending = Callable[[], dict[str, Any]]  # waits for facts, and gives them by Facts field
 
 
 def _guarded(probe: Callable[[], Fact[Any]]) -> Fact[Any]:
@@ -35,8 +39,7 @@ def _guarded(probe: Callable[[], Fact[Any]]) -> Fact[Any]:
         return unknown(f"a bug in opdoctor's probe: {error!r}")
 
 
-def start_probes(probes: Probes, deadline: Deadline) -> Callable[[], dict[str, Fact[Any]]]:
-    """Returns a function that waits for the facts, keyed like `probes`."""
+def start_probes(probes: Probes, deadline: Deadline) -> Pending:
     running = {name: tasks.start(_guarded, probe) for name, probe in probes.items()}
     patience = Deadline(deadline.left + _GRACE_SECONDS)
     silent = unknown(f"no answer within {deadline.seconds:g} s")
@@ -91,9 +94,18 @@ def survey(supervisor: Supervisor, choice: python_probes.Choice, request: Reques
         probes["python_headers"] = lambda: python_probes.probe_headers(python, environment)
         probes["packages"] = lambda: python_probes.probe_packages(python)
         probes["torch"] = lambda: probe_torch(interpreter.folders.get("torch"))
+        probes["deepspeed"] = lambda: probe_deepspeed(interpreter.folders.get("deepspeed"))
     about_the_job = start_probes(probes, later)
 
     facts = replace(facts, **about_the_machine(), **about_the_job())
+    if python and system == "Linux" and (torch := facts.torch.value):
+        about_torch: Probes = {
+            "extension_cache": lambda: known(
+                examine_folder(cache_root(environment, python, torch), torch), "as torch finds it"
+            ),
+            "shadowed_libraries": lambda: probe_shadows(environment, torch),
+        }
+        facts = replace(facts, **start_probes(about_torch, Deadline(seconds))())
     return replace(
         facts,
         accelerator=accelerator.choose_accelerator(facts, request),
@@ -101,21 +113,25 @@ def survey(supervisor: Supervisor, choice: python_probes.Choice, request: Reques
     )
 
 
-def survey_by_linking(supervisor: Supervisor, facts: Facts, request: Request) -> Facts:
-    """Adds what a compile and link can tell."""
+def survey_by_linking(supervisor: Supervisor, facts: Facts, request: Request) -> Pending:
+    """Starts the probes that compile and link."""
     compiler = facts.compiler.value
     if compiler is None:
-        blocked = unknown("there is no compiler")
-        return replace(facts, compiler_works=blocked, openmp=blocked, libaio=blocked)
+        return dict
     deadline = Deadline(request.time_for(_PROBE_SECONDS))
-    found = start_probes(
+    pending = start_probes(
         {
             "compiler_works": lambda: linking.probe_plain(supervisor, compiler, deadline),
             "openmp": lambda: linking.probe_openmp(supervisor, compiler, deadline),
             "libaio": lambda: linking.probe_libaio(supervisor, compiler, deadline),
         },
         deadline,
-    )()
-    if not found["compiler_works"].value:
-        found["openmp"] = found["libaio"] = unknown("the compiler does not work")
-    return replace(facts, **found)
+    )
+
+    def results() -> dict[str, Any]:
+        found = pending()
+        if not found["compiler_works"].value:
+            found["openmp"] = found["libaio"] = unknown("the compiler does not work")
+        return found
+
+    return results

@@ -8,11 +8,13 @@ from collections.abc import Callable
 from opdoctor.knowledge import packages
 from opdoctor.knowledge.catalogue import RemedyTemplate, causes
 from opdoctor.model.report import Remedy
-from opdoctor.remedies import commands, on_hand, shell
+from opdoctor.remedies import commands, on_hand, rebuilding, shell
 from opdoctor.remedies.conditions import CONDITIONS
 from opdoctor.remedies.situation import Situation
 
-VALUES = {value.__name__: value for value in (*commands.VALUES, *on_hand.VALUES)}
+VALUES = {
+    value.__name__: value for value in (*commands.VALUES, *on_hand.VALUES, *rebuilding.VALUES)
+}
 PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z_]+)\}")
 
 

@@ -7,6 +7,7 @@ import shutil
 
 from opdoctor.knowledge import cuda, torch_releases
 from opdoctor.model import versions
+from opdoctor.model.arch import arch_list
 from opdoctor.remedies.shell import Words, words
 from opdoctor.remedies.situation import Situation, Value
 
@@ -68,8 +69,14 @@ def opdoctor_report(here: Situation) -> str:
 
 
 def opdoctor_build(here: Situation) -> str:
-    accelerator = ("--accelerator", here.request.accelerator) if here.request.accelerator else ()
-    return _opdoctor(here, "build", *here.finding.details.get("ops", "--all").split(), *accelerator)
+    request, details = here.request, here.finding.details
+    options = {
+        "--provider": details.get("provider") if here.facts.deepspeed.value else None,
+        "--accelerator": request.accelerator,
+        "--arch": arch_list(request.archs),
+    }
+    given = (word for option, value in options.items() if value for word in (option, value))
+    return _opdoctor(here, "build", *details.get("ops", "--all").split(), *given)
 
 
 def longer_timeout(here: Situation) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from opdoctor.model import versions
 from opdoctor.model.facts import GpuState, Host
-from opdoctor.model.request import DEEPSPEED_ACCELERATORS
+from opdoctor.model.request import DEEPSPEED_ACCELERATORS, Depth
 from opdoctor.remedies import on_hand
 from opdoctor.remedies.situation import Situation
 
@@ -25,8 +25,24 @@ def _has_variable(name: str) -> Condition:
     return lambda here: here.facts.variable(name) is not None
 
 
-def _detail_is(name: str, value: str) -> Condition:
-    return lambda here: here.finding.details.get(name) == value
+def _details_are(**values: str) -> Condition:
+    return lambda here: values.items() <= here.finding.details.items()
+
+
+def _concerns_torchs_cache(here: Situation) -> object:
+    return _details_are(cache="torch")(here) or _details_are(step="keep", provider="deepspeed")(
+        here
+    )
+
+
+def _prebuilt_for_cuda(here: Situation) -> bool:
+    return here.facts.deepspeed.value is not None and here.facts.deepspeed.value.built_for == "cuda"
+
+
+def _reused_without_rebuild(here: Situation) -> bool:
+    details = here.finding.details
+    is_reused = details.get("provider") == "deepspeed" and "installed" in details
+    return is_reused and here.request.depth is Depth.DEFAULT
 
 
 def _conda(here: Situation) -> bool:
@@ -83,9 +99,20 @@ CONDITIONS: dict[str, Condition] = {
     "nvcc-is-wrapper": _nvcc_is_wrapper,
     "torch-too-new-for-driver": _torch_too_new_for_driver,
     "torch-import-fails": lambda here: here.facts.torch_import.is_absent,
-    "torch-lacks-arch": _detail_is("lacking", "torch"),
-    "own-cache": _detail_is("step", "keep"),
-    "shm-is-full": _detail_is("shm", "full"),
+    "torch-lacks-arch": _details_are(lacking="torch"),
+    "binary-lacks-arch": _details_are(lacking="binary"),
+    "own-cache": _details_are(step="keep", provider="bundled"),
+    "torchs-cache": _concerns_torchs_cache,
+    "lock-is-held": _details_are(lock="held"),
+    "jit-ignores-archs": _details_are(jit="ignores-archs"),
+    "importing-deepspeed": _details_are(importing="deepspeed"),
+    "deepspeed-op": _details_are(provider="deepspeed"),
+    "other-package": _details_are(provider="package"),
+    "cached-by-deepspeed": _details_are(provider="deepspeed", installed="cached"),
+    "prebuilt-by-deepspeed": _details_are(provider="deepspeed", installed="prebuilt"),
+    "prebuilt-for-cuda": _prebuilt_for_cuda,
+    "reused-without-rebuild": _reused_without_rebuild,
+    "shm-is-full": _details_are(shm="full"),
     "memlock-can-rise": _memlock_can_rise,
     "prefix-has-libaio": on_hand.libaio_prefix,
     "environment-has-ninja": on_hand.environment_ninja_folder,

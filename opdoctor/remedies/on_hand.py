@@ -8,7 +8,7 @@ import os
 import re
 import sysconfig
 
-from opdoctor.files import is_in_any
+from opdoctor.files import is_in_any, search_path, text_of
 from opdoctor.knowledge import cuda, torch_releases
 from opdoctor.model import versions
 from opdoctor.model.arch import Arch, arch_list, nearest_supported
@@ -110,7 +110,8 @@ def folders_with_headers(here: Situation) -> str | None:
 def folder_with_library(here: Situation) -> str | None:
     name = here.finding.details.get("library")
     others = [folder for kit in here.facts.toolkits.value or () for folder in kit.library_dirs]
-    return name and _folder_with(name, [*_nvidia_folders(here, "lib"), *others])
+    linked_from = search_path(here.facts.environment.value or {}, "LIBRARY_PATH")
+    return name and _folder_with(name, [*_nvidia_folders(here, "lib"), *others, *linked_from])
 
 
 def folder_with_link_name(here: Situation) -> str | None:
@@ -153,6 +154,28 @@ def path_without_libcuda(here: Situation) -> str | None:
     return os.pathsep.join(kept) if kept != folders else None
 
 
+def path_without_shadows(here: Situation) -> str:
+    culprits = here.finding.details.get("shadowing", "").split(os.pathsep)
+    folders = (here.facts.variable("LD_LIBRARY_PATH") or "").split(os.pathsep)
+    return os.pathsep.join(
+        f for f in folders if os.path.dirname(os.path.join(f, "")) not in culprits
+    )
+
+
+def compilers_libstdcxx(here: Situation) -> str | None:
+    """One that has the version that was asked for, from beside the compiler or the system."""
+    version, compiler = here.finding.details.get("symbol_version"), here.facts.compiler.value
+    prefixes = (
+        [os.path.dirname(os.path.dirname(os.path.realpath(compiler.path)))] if compiler else []
+    )
+    for prefix in (*prefixes, "/usr"):
+        for pattern in ("lib64", "lib", "lib/*-linux-gnu"):
+            for path in glob.glob(f"{glob.escape(prefix)}/{pattern}/libstdc++.so.6"):
+                if version and f"{version}\0" in text_of(path):
+                    return path
+    return None
+
+
 def libaio_prefix(here: Situation) -> str | None:
     python = here.facts.python.value
     for prefix in (python and python.prefix, here.facts.variable("CONDA_PREFIX")):
@@ -192,6 +215,6 @@ def spare_folder(here: Situation) -> str | None:
 VALUES: tuple[Value, ...] = (
     *(other_cxx, other_cc, other_toolkit, whole_toolkit, toolkit_root),
     *(folders_with_headers, folder_with_library, folder_with_link_name, path_without_libcuda),
-    *(supported_archs, gpu_archs, cuda_for_arch),
+    *(supported_archs, gpu_archs, cuda_for_arch, path_without_shadows, compilers_libstdcxx),
     *(libaio_prefix, environment_ninja_folder, own_ninja_folder, writable_temp, spare_folder),
 )

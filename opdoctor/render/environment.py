@@ -10,6 +10,7 @@ from opdoctor.model.arch import arch_list
 from opdoctor.model.facts import (
     Compiler,
     Cpu,
+    DeepSpeed,
     Fact,
     Facts,
     Gpu,
@@ -18,6 +19,7 @@ from opdoctor.model.facts import (
     Limits,
     Memory,
     Nvidia,
+    State,
     Toolkit,
     Torch,
 )
@@ -74,6 +76,25 @@ def _limits(limits: Limits) -> str:
     return f"locked memory {memlock}, open files {limits.open_files or 'unlimited'}"
 
 
+def _imports(fact: Fact[bool]) -> str:
+    return "imports" if fact.value else "import fails" if fact.is_absent else "not imported"
+
+
+def _deepspeed(deepspeed: DeepSpeed, imports: Fact[bool]) -> str:
+    built_with = _joined(
+        deepspeed.built_for,
+        deepspeed.built_with_torch and f"torch {deepspeed.built_with_torch}",
+        deepspeed.built_with_cuda and f"CUDA {deepspeed.built_with_cuda}",
+    )
+    return _joined(
+        deepspeed.version,
+        _imports(imports),
+        deepspeed.accelerator and f"on its {deepspeed.accelerator} accelerator",
+        deepspeed.prebuilt_ops
+        and f"{counted(len(deepspeed.prebuilt_ops), 'op')} prebuilt ({built_with})",
+    )
+
+
 def _torch(torch: Torch, imports: Fact[bool]) -> str:
     builds = {"CUDA": torch.cuda, "ROCm": torch.hip, "XPU": torch.xpu}
     build = next((f"{name} {version}" for name, version in builds.items() if version), "no CUDA")
@@ -81,7 +102,7 @@ def _torch(torch: Torch, imports: Fact[bool]) -> str:
         torch.version,
         build,
         {True: "C++11 ABI", False: "pre-C++11 ABI", None: ""}[torch.cxx11_abi],
-        "imports" if imports.value else "import fails" if imports.is_absent else "not imported",
+        _imports(imports),
         torch.archs and f"archs {arch_list(torch.archs)}",
     )
 
@@ -153,6 +174,15 @@ def environment_rows(facts: Facts) -> Iterator[Row]:
         yield "torch", "not installed"
     else:
         yield "torch", _told(facts.torch, lambda torch: _torch(torch, facts.torch_import))
+    if facts.torch_extensions.state is not State.UNKNOWN:
+        builds = facts.torch_extensions.value
+        yield "Extensions", f"a small torch extension {'builds and runs' if builds else 'fails'}"
+    if facts.deepspeed.value:
+        yield "DeepSpeed", _deepspeed(facts.deepspeed.value, facts.deepspeed_import)
+        if facts.extension_cache.value:
+            yield "Op cache", facts.extension_cache.value.path
+    elif facts.deepspeed.is_absent:
+        yield "DeepSpeed", "not installed"
     yield "C++ compiler", _compiler(facts.compiler)
     yield "OpenMP", _links(facts.openmp)
     yield "libaio", _links(facts.libaio)

@@ -16,8 +16,15 @@ from opdoctor.render.environment import environment_rows
 from opdoctor.render.printable import printable
 
 _LABEL_WIDTH = 13
-_BUILD_ROWS = ("Python", "torch", "C++ compiler", "Accelerator", "Target archs")
-_VERDICT_STYLES = {"OK": "bold green", "UNPROVEN": "bold yellow", "FAIL": "bold red"}
+_WIDEST_NAME = 26
+_PROVIDER_TITLES = {"bundled": "Bundled ops", "deepspeed": "DeepSpeed's ops", "package": "Packages"}
+_BUILD_ROWS = ("Python", "torch", "DeepSpeed", "C++ compiler", "Accelerator", "Target archs")
+_VERDICT_STYLES = {
+    "OK": "bold green",
+    "LIKELY": "bold green",
+    "UNPROVEN": "bold yellow",
+    "FAIL": "bold red",
+}
 _SEVERITY_STYLES = {
     Severity.ERROR: "bold red",
     Severity.WARNING: "bold yellow",
@@ -55,20 +62,23 @@ def _environment(report: Report, width: int) -> Iterator[Text]:
 
 
 def _op_table(report: Report, width: int) -> Iterator[Text]:
-    rows = [
-        [("  " if line.is_part else "") + printable(line.name), *line[1:5]]
-        for line in wording.op_lines(report)
-    ]
-    header = list(wording.OP_COLUMNS)
-    widths = [max(len(row[column]) for row in (header, *rows)) for column in range(4)]
-    for row in (header, *rows):
-        style = "dim" if row is header else ""
-        styles = (style, style, style, style or _COMPATIBLE_STYLES[row[3]])
-        cells = (
-            Text.assemble((cell, cell_style), " " * (cell_width - len(cell) + 2))
-            for cell, cell_style, cell_width in zip(row, styles, widths, strict=False)
-        )
-        yield from _hanging(Text.assemble("  ", *cells), row[4], width, style)
+    """One block per provider, since a column for it would not fit in 80."""
+    lines = list(wording.op_lines(report))
+    names = [("    " if line.is_part else "  ") + printable(line.name) for line in lines]
+    name_width = min(_WIDEST_NAME, max(map(len, (*names, *_PROVIDER_TITLES.values())))) + 2
+    provider = None
+    for name, line in zip(names, lines, strict=True):
+        if line.provider and line.provider != provider:
+            provider = line.provider
+            title = _PROVIDER_TITLES[provider].ljust(name_width)
+            yield Text()
+            yield Text.assemble((title, "bold"), ("installed  compatible  how far it got", "dim"))
+        if len(name) > _WIDEST_NAME:
+            yield Text(name)
+            name = ""
+        compatible = (line.compatible.ljust(12), _COMPATIBLE_STYLES[line.compatible])
+        cells = Text.assemble(name.ljust(name_width), line.installed.ljust(11), compatible)
+        yield from _hanging(cells, line.progress, width)
     if any(op.needed for op in report.ops):
         yield Text(f"  {wording.NEEDED_MARK} needed: only a fault in these is an error", "dim")
 
@@ -80,9 +90,10 @@ def _finding(finding: Finding, width: int) -> Iterator[Text]:
     yield from _field("Consequence", finding.consequence, width)
     if finding.blocks:
         yield from _field("Blocks", wording.blocked_ops(finding), width)
-    # What does not affect this job gets its first fix and no evidence. JSON has the rest.
+    # What does not affect this job is kept short. The other formats have the rest.
     brief = finding.severity is Severity.INFO
-    for number, line in enumerate(() if brief else finding.evidence):
+    gist = [line for line in finding.evidence if not line.startswith(("stage: ", "command: "))]
+    for number, line in enumerate(gist[:3] if brief else finding.evidence):
         yield from _field("" if number else "Evidence", line, width, "dim")
     for number, remedy in enumerate(finding.remedies[: 2 if brief else None]):
         ending = ":" if remedy.commands else "."
@@ -96,7 +107,6 @@ def _lines(report: Report, width: int) -> Iterator[Text]:
     yield from _hanging(Text.assemble((word, _VERDICT_STYLES[word]), ": "), sentence, width)
 
     yield from _environment(report, width)
-    yield from _heading("Ops")
     yield from _op_table(report, width)
     kept = [part.artefact for op in report.ops for part in op.parts if part.artefact]
     if kept and report.depth is Depth.BUILD:

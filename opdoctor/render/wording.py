@@ -16,7 +16,7 @@ _MOST_NAMED = 3
 
 
 class Verdict(NamedTuple):
-    word: str  # OK, UNPROVEN or FAIL
+    word: str  # OK, LIKELY, UNPROVEN or FAIL
     sentence: str
 
 
@@ -35,7 +35,7 @@ def _names(ops: list[Op]) -> str:
 
 
 def verdict(report: Report) -> Verdict:
-    needed = [op for op in report.ops if op.needed]
+    needed = [op for op in (*report.ops, *report.packages) if op.needed]
     errors, warnings = (report.with_severity(s) for s in (Severity.ERROR, Severity.WARNING))
     caveat = f" ({counted(len(warnings), 'warning')})" if warnings else ""
     if report.depth is Depth.BUILD and all(op.ready for op in needed):
@@ -50,7 +50,10 @@ def verdict(report: Report) -> Verdict:
         )
         subject = f"{_names(failing)} will not work" if failing else otherwise
         return Verdict("FAIL", f"{subject} ({errors[0].id}{more})")
-    if unproven := [op for op in needed if not op.compatible]:
+    unproven = [op for op in needed if not op.compatible]
+    if unproven and all(op.reached is Stage.PREFLIGHT for op in unproven):
+        return Verdict("LIKELY", f"{_names(unproven)} passed preflight; --deep gives proof{caveat}")
+    if unproven:
         return Verdict("UNPROVEN", f"no fault found, but {_names(unproven)} did not run{caveat}")
     if all(op.reached is Stage.RAN for op in needed):
         return Verdict("OK", f"{_names(needed)} ran and gave the right numbers{caveat}")
@@ -63,32 +66,31 @@ def _compatible(compatible: bool | None, reached: Stage) -> str:
     return "yes" if compatible else "no"
 
 
-def _progress(part: Part, findings: tuple[str, ...]) -> str:
-    if part.compatible is False:
-        stopped = part.note.removeprefix("failed at ") if "failed" in part.note else "blocked"
-        return f"{stopped}: {findings[0]}" if findings else part.note
-    if part.reached is Stage.RAN:
+def _progress(part: Part) -> str:
+    if part.compatible is False and part.reached is not Stage.NONE:
+        return f"{part.reached.value}, then {part.note}"
+    if part.reached is Stage.RAN and part.compatible:
         return f"ran: {part.note}" if part.note else "ran"
     return part.note or part.reached.value
 
 
 def op_lines(report: Report) -> Iterator[OpLine]:
-    for op in report.ops:
+    for op in (*report.ops, *report.packages):
         whole = len(op.parts) == 1
         yield OpLine(
             op.name + (NEEDED_MARK if op.needed else ""),
             op.provider.value,
             op.installed.value,
             _compatible(op.compatible, op.reached),
-            _progress(op.parts[0], op.findings) if whole else "",
+            _progress(op.parts[0]) if whole else "",
         )
         for part in () if whole else op.parts:
             yield OpLine(
-                part.name.replace("_", "-"),
+                part.name,
                 "",
                 part.installed.value,
                 _compatible(part.compatible, part.reached),
-                _progress(part, op.findings),
+                _progress(part),
                 is_part=True,
             )
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from opdoctor.knowledge import cuda
 from opdoctor.model import versions
 from opdoctor.model.facts import ArchOrigin, Facts, Toolkit
 from opdoctor.model.report import Severity
 from opdoctor.model.request import Request
-from opdoctor.model.trial import Need
+from opdoctor.model.trial import Need, Stage
 from opdoctor.model.units import listed
 from opdoctor.rules.diagnosis import Diagnosis
 
@@ -80,7 +81,9 @@ def agreement_with_torch(facts: Facts, request: Request) -> Iterator[Diagnosis]:
         return
     summary = f"nvcc is CUDA {toolkit.version}, but torch {torch.version} is for CUDA {torch.cuda}"
     if versions.major(toolkit.version) != versions.major(torch.cuda):
-        yield _risk_to_torch_builds(facts, "cuda-version-mismatch", summary, _where(toolkit))
+        # Some builds go through, with two CUDA runtimes in one process. Only a run clears them.
+        risk = _risk_to_torch_builds(facts, "cuda-version-mismatch", summary, _where(toolkit))
+        yield replace(risk, stage=Stage.RAN)
 
 
 def wholeness(facts: Facts, request: Request) -> Iterator[Diagnosis]:

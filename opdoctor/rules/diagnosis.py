@@ -16,10 +16,12 @@ class Diagnosis:
     evidence: tuple[str, ...] = ()
     details: Mapping[str, str] = field(default_factory=dict)
     needs: tuple[Need, ...] = ()  # it concerns the ops that have all of these
-    stage: Stage = Stage.PREFLIGHT  # one of them passing this stage disproves it
+    stage: Stage | None = Stage.PREFLIGHT  # one of them passing this stage disproves it
     certain: bool = True  # they must fail, rather than being at risk or beyond proof
     if_needed: Severity = Severity.ERROR
     otherwise: Severity | None = Severity.INFO  # None: not worth a finding
+    only_with_ops: bool = False  # no finding when it concerns no op
+    observed: bool = False  # drawn from a failure, rather than predicted
 
     def concerns(self, trial: Trial) -> bool:
         return bool(self.needs) and trial.needs.issuperset(self.needs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from dataclasses import replace
 
 from opdoctor.knowledge.catalogue import causes
 from opdoctor.logs.excerpt import crash_lines, shortened, telling_lines
@@ -12,7 +13,7 @@ from opdoctor.rules.diagnosis import Diagnosis
 
 # The causes that only restate the symptom. A rule that knows more takes their place.
 UNEXPLAINED = frozenset(
-    {"op-build-failed", "op-load-failed", "op-run-failed", "torch-import-failed"}
+    {"op-build-failed", "op-load-failed", "op-run-failed", "op-requirement-missing"}
 )
 
 _BY_SIGNAL = {"SIGSEGV": "op-segfault", "SIGILL": "illegal-instruction", "SIGBUS": "op-bus-error"}
@@ -56,9 +57,9 @@ def _context(failure: Failure) -> list[str]:
     return [stage, f"command: {shlex.join(failure.command)}"] if failure.command else [stage]
 
 
-def diagnose(subject: str, failure: Failure) -> Diagnosis:
+def _diagnose(subject: str, failure: Failure) -> Diagnosis:
     during, context = _DURING[failure.step], _context(failure)
-    details = {"step": failure.step.value}
+    details = {"step": failure.step.value, "subject": subject}
     if failure.ending is Ending.WRONG_RESULT:
         lines = telling_lines(failure.output, from_compiler=False)[-1:]
         summary = f"{subject} ran and gave wrong numbers"
@@ -85,3 +86,7 @@ def diagnose(subject: str, failure: Failure) -> Diagnosis:
     return Diagnosis(
         _by_step(failure.step), f"{subject} failed {during}", (*lines, *context), details
     )
+
+
+def diagnose(subject: str, failure: Failure) -> Diagnosis:
+    return replace(_diagnose(subject, failure), observed=True)

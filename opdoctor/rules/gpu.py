@@ -112,12 +112,14 @@ def no_device(facts: Facts, request: Request) -> Iterator[Diagnosis]:
         return
     if facts.on_cuda:
         expected = request.depth is Depth.BUILD or _on_login_node(facts)
+        # With no sign of a GPU, this may well be a machine that only builds.
+        unexpected = Severity.WARNING if nvidia.state is GpuState.NO_GPU else Severity.ERROR
         yield replace(
             _why_no_device(facts, nvidia),
             needs=(Need.DEVICE,),
             stage=Stage.RAN,
             certain=False,
-            if_needed=Severity.INFO if expected else Severity.ERROR,
+            if_needed=Severity.INFO if expected else unexpected,
         )
     elif nvidia.state is not GpuState.NO_GPU:
         wants_gpu = facts.torch.value is None or _torch_cuda(facts)

@@ -1,13 +1,40 @@
 """Which ops the job needs. A fault is an error only when it stops one of them."""
 
+from collections.abc import Sequence
+
 from opdoctor.model.facts import Facts
 from opdoctor.model.request import Depth, Request
-from opdoctor.model.trial import Need, Trial
+from opdoctor.model.trial import Installed, Need, Provider, Trial
 
 
-def is_needed(trial: Trial, facts: Facts, request: Request) -> bool:
+def _is_named(trial: Trial, facts: Facts, request: Request) -> bool:
     if request.ops:
         return trial.op in request.ops
     if request.depth is Depth.BUILD:  # --all: every op that this accelerator can have
         return facts.on_cuda or Need.CUDA_ACCELERATOR not in trial.needs
     return trial.op == "cpu_adam" or (trial.op == "fused_adam" and facts.on_cuda)
+
+
+def _speaks_for(bundled: Trial, theirs: Trial) -> bool:
+    """The job loads DeepSpeed's op. Ours matters while theirs awaits the same toolchain."""
+    if theirs.proven or theirs.installed is not Installed.NO:
+        return False
+    return Need.NVCC not in bundled.needs or Need.NVCC in theirs.needs
+
+
+def needed_trials(trials: Sequence[Trial], facts: Facts, request: Request) -> set[Trial]:
+    deepspeed = {trial.op: trial for trial in trials if trial.provider is Provider.DEEPSPEED}
+
+    def is_needed(trial: Trial) -> bool:
+        if trial.provider is Provider.PACKAGE:
+            return True
+        if not _is_named(trial, facts, request):
+            return False
+        theirs = deepspeed.get(trial.op)
+        if trial.provider is Provider.DEEPSPEED or theirs is None:
+            return True
+        if Need.CUDA_ACCELERATOR in trial.needs and not facts.on_cuda:
+            return False  # DeepSpeed has a CPU op of that name
+        return request.depth is Depth.BUILD or _speaks_for(trial, theirs)
+
+    return set(filter(is_needed, trials))

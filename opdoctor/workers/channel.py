@@ -21,8 +21,8 @@ class OpError(Exception):
 
 
 class Channel:
-    def __init__(self) -> None:
-        self._token = os.environ.pop("OPDOCTOR_WORKER_TOKEN")
+    def __init__(self, token: str) -> None:
+        self._token = token
         # A descriptor of our own: the examined code may replace or close sys.stdout.
         self._pipe = os.fdopen(os.dup(1), "wb")
 
@@ -62,17 +62,22 @@ def _expect_crashes() -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
 
 
-def serve(task: str, arguments: str) -> None:
-    channel = Channel()
-    _expect_crashes()
+def perform(channel: Channel, task: str, arguments: dict[str, Any]) -> None:
+    """Returns only if the task did not raise."""
     module, _, function = task.rpartition(".")
     try:
         run = getattr(importlib.import_module(f"{__package__}.{module}"), function)
-        run(channel, **json.loads(arguments))
+        run(channel, **arguments)
     except WrongResult as error:
         channel.fail("wrong-result", str(error))
     except OpError as error:
         channel.fail("error", str(error))
     except BaseException:
         channel.fail("error", traceback.format_exc())
+
+
+def serve(task: str, arguments: str) -> None:
+    channel = Channel(os.environ.pop("OPDOCTOR_WORKER_TOKEN"))
+    _expect_crashes()
+    perform(channel, task, json.loads(arguments))
     channel.finish()

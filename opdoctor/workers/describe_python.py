@@ -28,6 +28,7 @@ for name in sys.argv[1:]:
 
 description = {
     "version": ".".join(map(str, sys.version_info[:3])),
+    "abiflags": getattr(sys, "abiflags", ""),
     "prefix": sys.prefix,
     "is_venv": hasattr(sys, "real_prefix") or sys.prefix != getattr(sys, "base_prefix", sys.prefix),
     # The scheme that torch asks for. Debian's default one points into /usr/local.

@@ -99,7 +99,7 @@ def test_a_kernel_that_refuses_asynchronous_io(machine):
         (faults.on_load("raise(SIGKILL)"), "op-killed", "SIGKILL while loading"),
         (faults.on_load('fputs("giving up", stderr); abort()'), "op-load-failed", "giving up"),
         (faults.on_load("exit(0)"), "op-load-failed", "exit status 0"),
-        (faults.on_load("extern int nowhere; nowhere = 1"), "op-load-failed", "undefined symbol"),
+        (faults.on_load("extern int nowhere; nowhere = 1"), "op-underlinked", "undefined symbol"),
     ],
     ids=["segv", "ill", "bus", "kill", "abort", "exit-0", "undefined-symbol"],
 )

@@ -28,7 +28,7 @@ class TestRealNvcc:
         options = ("--op", "fused_adam", *CUDA, "--arch", "8.0")
         expecting_a_gpu = machine.report(*options)
         assert expecting_a_gpu.state("fused_adam") == ("no", None, "loaded")
-        assert expecting_a_gpu.errors == ["driver-missing"]
+        assert expecting_a_gpu.finding("driver-missing")["severity"] == "warning"
         only_building = machine.report(*options, "--no-device")
         assert only_building.state("fused_adam") == ("no", True, "loaded")
         assert only_building.errors == []

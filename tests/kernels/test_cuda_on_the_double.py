@@ -9,7 +9,7 @@ import pytest
 from opdoctor.model.arch import Arch
 from opdoctor.model.facts import Toolkit
 from opdoctor.resources import CSRC
-from opdoctor.trials import recipes
+from opdoctor.trials.bundled import recipes
 from opdoctor.workers import abi, bundled_cuda
 from opdoctor.workers.cases import Case, DeviceBuffer, hyper
 from opdoctor.workers.channel import OpError, WrongResult

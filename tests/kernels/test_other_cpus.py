@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from opdoctor.resources import CSRC
-from opdoctor.trials import recipes
+from opdoctor.trials.bundled import recipes
 from opdoctor.workers import abi
 from tests.kernels.arrays import assert_same, random_step
 from tests.support import libraries, needs

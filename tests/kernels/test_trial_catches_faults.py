@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from opdoctor.resources import CSRC
-from opdoctor.trials import recipes
+from opdoctor.trials.bundled import recipes
 from opdoctor.workers import abi, bundled_cpu
 from opdoctor.workers.channel import WrongResult
 from tests.support import libraries, needs

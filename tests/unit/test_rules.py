@@ -7,14 +7,14 @@ import pytest
 from opdoctor.model.facts import Facts, GpuState, Nvidia, absent
 from opdoctor.model.report import Severity
 from opdoctor.model.request import Request
-from opdoctor.model.trial import Provider, Trial
+from opdoctor.model.trial import Observations, Provider, Trial
 from opdoctor.remedies.advice import remedies_for
 from opdoctor.remedies.situation import Situation
 from opdoctor.rules.verdict import judge
-from opdoctor.trials.bundled_ops import PARTS
+from opdoctor.trials.bundled.ops import PARTS
 from tests.unit.described import gcc, gpu_node, host, nvidia, python, toolkit, torch
 
-UNTRIED = [Trial(Provider.BUNDLED, part.op, part.name, part.needs) for part in PARTS]
+UNTRIED = Observations(tuple(Trial(Provider.BUNDLED, p.op, p.name, p.needs) for p in PARTS))
 NO_GPU = Nvidia(GpuState.NO_GPU)
 
 

@@ -21,12 +21,12 @@ from opdoctor.model.facts import ArchOrigin, Facts
 from opdoctor.model.request import Depth, Request
 from opdoctor.model.trial import NO_DEVICE, Ending, Failure, Installed, Provider, Stage, Step, Trial
 from opdoctor.resources import cache_home
-from opdoctor.trials import recipes
 from opdoctor.trials.bench import Bench
-from opdoctor.trials.builder import build
-from opdoctor.trials.bundled_ops import PARTS, BundledPart
-from opdoctor.trials.cache import Cache, Entry, toolchain_digest
-from opdoctor.trials.recipes import Recipe
+from opdoctor.trials.bundled import recipes
+from opdoctor.trials.bundled.builder import build
+from opdoctor.trials.bundled.cache import Cache, Entry, toolchain_digest
+from opdoctor.trials.bundled.ops import PARTS, BundledPart
+from opdoctor.trials.bundled.recipes import Recipe
 
 _TRIAL_SECONDS = 300
 

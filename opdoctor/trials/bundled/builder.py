@@ -8,7 +8,7 @@ from opdoctor.children import tasks
 from opdoctor.children.supervisor import Supervisor
 from opdoctor.children.tasks import Deadline
 from opdoctor.model.trial import Ending, Failure, Step
-from opdoctor.trials.recipes import OUTPUT, Recipe
+from opdoctor.trials.bundled.recipes import OUTPUT, Recipe
 
 
 def build(supervisor: Supervisor, recipe: Recipe, deadline: Deadline) -> Path | Failure:

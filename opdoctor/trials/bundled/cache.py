@@ -20,7 +20,7 @@ from pathlib import Path
 
 from opdoctor.model.arch import Arch
 from opdoctor.resources import CSRC
-from opdoctor.trials.recipes import Recipe
+from opdoctor.trials.bundled.recipes import Recipe
 
 _MANIFEST_MARK = b"\nopdoctor-manifest "
 _CHECKSUM_LENGTH = 64

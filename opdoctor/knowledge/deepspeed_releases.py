@@ -1,0 +1,34 @@
+"""Look-ups in checks/deepspeed.toml."""
+
+from __future__ import annotations
+
+from fnmatch import fnmatch
+from typing import Any
+
+from opdoctor.knowledge.files import read
+from opdoctor.model import versions
+
+
+def _table(name: str) -> Any:
+    return read("deepspeed.toml")[name]
+
+
+def is_too_old(version: str) -> bool:
+    # A source checkout calls itself 0.0.0.
+    return versions.within(version, "0.1", _table("oldest_supported"))
+
+
+def jit_ignores_arch_list(version: str) -> bool:
+    return versions.within(version, "0.1", _table("jit_honours_arch_list_since"))
+
+
+def is_placeholder(op: str) -> bool:
+    return op in _table("placeholder_ops")
+
+
+def runs_on_host(op: str) -> bool:
+    return any(fnmatch(op, pattern) for pattern in _table("host_ops"))
+
+
+def build_variable(op: str) -> str:
+    return str(_table("build_variables").get(op, f"DS_BUILD_{op.upper()}"))

@@ -1,0 +1,102 @@
+"""Weighs predictions against observations, and gathers what points to each cause."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from opdoctor.model.facts import Facts
+from opdoctor.model.report import Severity
+from opdoctor.model.request import Request
+from opdoctor.model.trial import Observations, Provider, Stage, Step, Trial
+from opdoctor.rules import (
+    binaries,
+    cuda_toolkit,
+    deepspeed,
+    extension_cache,
+    gpu,
+    machine,
+    toolchain,
+)
+from opdoctor.rules.diagnosis import Diagnosis
+from opdoctor.rules.failures import UNEXPLAINED
+from opdoctor.rules.observed import of_the_stack, of_trial
+
+RULES = (
+    *(*machine.RULES, *toolchain.RULES, *cuda_toolkit.RULES, *gpu.RULES),
+    *(*deepspeed.RULES, *extension_cache.RULES, *binaries.RULES),
+)
+TRIAL_RULES = (*deepspeed.TRIAL_RULES, *extension_cache.TRIAL_RULES, *binaries.TRIAL_RULES)
+
+Claim = tuple[Diagnosis, list[Trial]]  # a diagnosis, and the trials that it is about
+
+
+@dataclass
+class Case:
+    diagnoses: list[Diagnosis] = field(default_factory=list)
+    severities: list[Severity] = field(default_factory=list)
+    concerned: list[Trial] = field(default_factory=list)
+    blocked: list[Trial] = field(default_factory=list)
+
+
+def _is_disproved(prediction: Diagnosis, trials: Sequence[Trial]) -> bool:
+    stage = prediction.stage
+    return stage is not None and any(trial.reached.rank >= stage.rank for trial in trials)
+
+
+def _explains(prediction: Diagnosis, trial: Trial, symptom: Diagnosis) -> bool:
+    """Whether a failure is the one that was predicted, under another name."""
+    if not (prediction.certain and prediction.stage and trial.failure):
+        return False
+    if prediction.stage is Stage.LOADED:  # read from the very file: a cut one even gives SIGBUS
+        return trial.failure.step in (Step.LOAD, Step.IMPORT)
+    comes_later = prediction.stage is Stage.RAN and trial.failure.step is not Step.RUN
+    return symptom.cause in UNEXPLAINED and not comes_later
+
+
+def _claims(
+    facts: Facts, request: Request, observed: Observations, needed: set[Trial]
+) -> list[Claim]:
+    # Needed ops first, so that theirs is the failure that a finding describes.
+    trials = sorted(
+        observed.trials, key=lambda t: (t not in needed, t.provider is Provider.BUNDLED)
+    )
+    general = [diagnosis for rule in RULES for diagnosis in rule(facts, request)]
+    predictions = [(d, [trial for trial in trials if d.concerns(trial)]) for d in general]
+    for trial in trials:
+        predictions += [(d, [trial]) for rule in TRIAL_RULES for d in rule(trial, facts, request)]
+    symptoms = {trial: of_trial(trial, facts, trials) for trial in trials if trial.failure}
+    shared = [(d, [t for t in trials if d.concerns(t)]) for d in of_the_stack(observed, facts)]
+    seen = {diagnosis.cause for diagnosis in (*symptoms.values(), *(d for d, _ in shared))}
+
+    standing: list[Claim] = []
+    for prediction, about in predictions:
+        if not _is_disproved(prediction, about):
+            standing.append((prediction, about))
+        elif prediction.cause in seen:  # its words may still explain another op's failure
+            standing.append((replace(prediction, otherwise=Severity.INFO), []))
+    explained: set[Trial] = set()
+    for prediction, about in (*standing, *shared):
+        for trial in set(about) & (symptoms.keys() - explained):
+            if _explains(prediction, trial, symptoms[trial]):
+                symptoms[trial] = replace(symptoms[trial], cause=prediction.cause)
+                explained.add(trial)
+    return [*standing, *shared, *((symptom, [trial]) for trial, symptom in symptoms.items())]
+
+
+def gather(
+    facts: Facts, request: Request, observed: Observations, needed: set[Trial]
+) -> dict[str, Case]:
+    """By cause id."""
+    cases: dict[str, Case] = {}
+    for diagnosis, about in _claims(facts, request, observed, needed):
+        severities = [diagnosis.if_needed] if needed.intersection(about) else []
+        if diagnosis.otherwise and (about or not diagnosis.only_with_ops):
+            severities.append(diagnosis.otherwise)
+        if severities:
+            case = cases.setdefault(diagnosis.cause, Case())
+            case.diagnoses.append(diagnosis)
+            case.severities += severities
+            case.concerned += about
+            case.blocked += about if diagnosis.certain else []
+    return cases

@@ -1,0 +1,96 @@
+"""Diagnoses of failures, given whose they are and what else is known."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from opdoctor.model.facts import Facts
+from opdoctor.model.report import Severity
+from opdoctor.model.trial import (
+    Ending,
+    Failure,
+    Installed,
+    Need,
+    Observations,
+    Provider,
+    Rebuild,
+    Step,
+    Trial,
+)
+from opdoctor.rules import crashes
+from opdoctor.rules.binaries import shadowing
+from opdoctor.rules.diagnosis import Diagnosis
+from opdoctor.rules.failures import UNEXPLAINED, diagnose
+
+_BAD_LINKAGE = ("torch-abi-mismatch", "op-underlinked", "library-missing")
+
+
+def _subject(trial: Trial) -> str:
+    if trial.provider is Provider.PACKAGE:
+        return trial.op if trial.part == "import" else trial.part
+    name = trial.op if trial.part == "kernel" else f"{trial.op}'s {trial.part.replace('_', '-')}"
+    if trial.provider is Provider.BUNDLED:
+        return f"the bundled {name}"
+    origin = f"{trial.installed.value} " if trial.reuses_build else ""
+    return f"DeepSpeed's {origin}{name}"
+
+
+def _unless_shadowed(diagnosis: Diagnosis, failure: Failure, facts: Facts) -> Diagnosis:
+    """A wrong library shows as a missing symbol, in a file that is itself blameless."""
+    shadows = facts.shadowed_libraries.value
+    if not shadows or failure.step not in (Step.IMPORT, Step.LOAD):
+        return diagnosis
+    named = tuple(s for s in shadows if s.used in failure.output)
+    symptom = diagnosis.cause in (*_BAD_LINKAGE, *UNEXPLAINED, "op-segfault")
+    if not (named or (symptom and failure.activity == "torch")):
+        return diagnosis
+    cause = shadowing(named or shadows)
+    return replace(cause, evidence=(*cause.evidence, *diagnosis.evidence), observed=True)
+
+
+def _is_crash(failure: Failure) -> bool:
+    return failure.ending is not Ending.ERROR and not failure.step.is_build
+
+
+def of_trial(trial: Trial, facts: Facts, trials: Sequence[Trial]) -> Diagnosis:
+    failure = trial.failure
+    assert failure
+    diagnosis = _unless_shadowed(diagnose(_subject(trial), failure), failure, facts)
+    if trial.provider is Provider.BUNDLED:
+        return diagnosis
+    more = crashes.libraries_of(failure, facts) if _is_crash(failure) else []
+    if trial.provider is Provider.DEEPSPEED and (
+        _is_crash(failure) or trial.rebuild is Rebuild.PASSES
+    ):
+        more += [crashes.rebuild_of(trial), *crashes.bundled_op_of(trial.op, trials)]
+    cause = diagnosis.cause
+    if trial.provider is Provider.DEEPSPEED and trial.installed is Installed.CACHED:
+        unloadable = cause in (*_BAD_LINKAGE, "op-load-failed") and trial.reuses_build
+        cured = trial.rebuild is Rebuild.PASSES and cause != "illegal-instruction"
+        if cured or (unloadable and trial.rebuild is not Rebuild.FAILS):
+            cause = "stale-build-cache"
+    return replace(diagnosis, cause=cause, evidence=(*diagnosis.evidence, *more))
+
+
+def _of_import(package: str, failure: Failure, need: Need, facts: Facts) -> Diagnosis:
+    diagnosis = _unless_shadowed(diagnose(package, failure), failure, facts)
+    if diagnosis.cause.startswith("op-") or diagnosis.cause == "torch-abi-mismatch":
+        diagnosis = replace(diagnosis, cause=f"{package.lower()}-import-failed")
+    details = {**diagnosis.details, "importing": package.lower()}
+    return replace(diagnosis, needs=(need,), details=details, otherwise=Severity.ERROR)
+
+
+def of_the_stack(observed: Observations, facts: Facts) -> Iterator[Diagnosis]:
+    """The failures that belong to no single op."""
+    if observed.torch_import:
+        yield _of_import("torch", observed.torch_import, Need.TORCH, facts)
+    if observed.deepspeed_import:
+        yield _of_import("DeepSpeed", observed.deepspeed_import, Need.DEEPSPEED, facts)
+    if failure := observed.canary:
+        diagnosis = _unless_shadowed(diagnose("a small torch extension", failure), failure, facts)
+        if _is_crash(failure):
+            twin = crashes.bundled_op_of("cpu_adam", observed.trials)
+            more = (*crashes.libraries_of(failure, facts), "this was a clean build", *twin)
+            diagnosis = replace(diagnosis, evidence=(*diagnosis.evidence, *more))
+        yield replace(diagnosis, needs=(Need.TORCH_BUILD,), otherwise=Severity.WARNING)

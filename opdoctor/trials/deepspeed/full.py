@@ -1,0 +1,126 @@
+"""Full trials: DeepSpeed's own builder builds and loads the op, on a copy of the user's cache."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from opdoctor.children import tasks
+from opdoctor.children.tasks import Deadline
+from opdoctor.children.worker import Reply, run_worker
+from opdoctor.model.request import Depth
+from opdoctor.model.trial import Ending, Failure, Installed, Need, Rebuild, Step, Trial
+from opdoctor.trials.bench import Bench
+from opdoctor.trials.deepspeed import user_cache
+from opdoctor.trials.deepspeed.loaded import after, device_for, examined
+from opdoctor.trials.stack import job_variables
+
+_TRIAL_SECONDS = 3600
+# One compiler's peak on torch's headers is 1.6 GB for g++, and more for nvcc.
+_BYTES_PER_COMPILER = {False: 2 << 30, True: 4 << 30}
+_COMPILERS_PER_OP = 4  # most ops have no more files than this
+_ACTIVITY = {Step.COMPILE: "compiling", Step.LOAD: "loading", Step.RUN: "running"}
+
+
+def compiler_slots(bench: Bench, *, cuda: bool) -> int:
+    cpu, memory = bench.facts.cpu.value, bench.facts.memory.value
+    limits = [cpu.usable_cores if cpu else 1]
+    limits.append(memory.available // _BYTES_PER_COMPILER[cuda] if memory else 1)
+    if re.fullmatch("[0-9]{1,6}", asked := bench.facts.variable("MAX_JOBS") or ""):
+        limits.append(int(asked) or limits[0])
+    return max(1, min(limits))
+
+
+class FullTrials:
+    def __init__(self, bench: Bench, trials: Sequence[Trial]) -> None:
+        self._bench, self._trials = bench, trials
+        slots = compiler_slots(bench, cuda=any(Need.NVCC in trial.needs for trial in trials))
+        self._lanes = max(1, min(len(trials), slots // _COMPILERS_PER_OP))
+        self._jobs = slots // self._lanes
+
+    def run(self) -> list[Trial]:
+        return tasks.side_by_side(self._try, self._trials, self._lanes)
+
+    def _label(self, trial: Trial) -> str:
+        return f"DeepSpeed {trial.op} ({self._trials.index(trial) + 1} of {len(self._trials)})"
+
+    def _try(self, trial: Trial) -> Trial:
+        try:
+            return self._prove(trial)
+        except OSError as error:  # in copying the cache out
+            return replace(trial, failure=Failure(Step.START, Ending.ERROR, str(error)))
+        finally:
+            self._bench.progress(self._label(trial), None)
+
+    def _prove(self, trial: Trial) -> Trial:
+        result, root = self._attempt(trial, clean=False)
+        if result.failure and result.failure.step not in (Step.START, Step.IMPORT):
+            if trial.installed is Installed.NO:
+                return replace(result, rebuild=Rebuild.FAILS)
+            again, root = self._attempt(trial, clean=True)
+            result = replace(result, rebuild=Rebuild.FAILS if again.failure else Rebuild.PASSES)
+            # A clean build can replace a cached one, but DeepSpeed would ignore it for a prebuilt.
+            if self._keeps and not again.failure and trial.installed is Installed.CACHED:
+                result = again
+        return self._keep(result, root) if self._keeps and not result.failure else result
+
+    @property
+    def _keeps(self) -> bool:
+        return self._bench.request.depth is Depth.BUILD
+
+    def _attempt(self, trial: Trial, *, clean: bool) -> tuple[Trial, Path]:
+        bench, label = self._bench, self._label(trial)
+        assert bench.python
+        folder = bench.supervisor.folder(trial.op)
+        variables = {**job_variables(bench, folder), "MAX_JOBS": str(self._jobs)}
+        root = Path(variables["TORCH_EXTENSIONS_DIR"])
+        for cached in () if clean else (Path(place.path) for place in trial.folders):
+            user_cache.copy_out(cached, root / cached.name)
+
+        shown = [""]
+
+        def show(reply: Reply, line: str) -> None:
+            activity = _ACTIVITY.get(reply.steps[-1])
+            if files := re.match(r"\[(\d+)/(\d+)\] ", line):
+                activity = f"compiling, {files[1]} of {files[2]} done"
+            elif line:
+                return
+            if activity and activity != shown[0]:
+                shown[0] = activity
+                bench.progress(label, activity)
+
+        bench.progress(label, "building again from nothing" if clean else "starting")
+        device = device_for(bench, trial)
+        arguments = {
+            "op": trial.op,
+            "device": device,
+            "folder": str(folder),
+            "ignore_prebuilt": clean,
+        }
+        deadline = Deadline(bench.request.time_for(_TRIAL_SECONDS))
+        reply = run_worker(
+            *(bench.supervisor, bench.python, "deepspeed_ops.prove", arguments, deadline),
+            variables=variables,
+            on_news=show,
+        )
+        result = after(trial, reply)
+        built = root / trial.op / f"{trial.op}.so"
+        if trial.reuses_build and not clean and trial.artefact:
+            result = replace(result, binaries=(examined(bench, trial.artefact, reply),))
+        elif Step.LOAD in reply.steps and built.exists():
+            result = replace(result, binaries=(examined(bench, str(built), reply),))
+        return result, root
+
+    def _keep(self, trial: Trial, root: Path) -> Trial:
+        if trial.installed is Installed.PREBUILT:
+            return trial
+        try:
+            for cached in (Path(place.path) for place in reversed(trial.folders)):
+                user_cache.publish(root / cached.name, cached)
+        except OSError as error:
+            complaint = f"cannot write to {cached}: {error.strerror}"
+            return replace(trial, failure=Failure(Step.KEEP, Ending.ERROR, complaint))
+        artefact = str(Path(trial.folders[0].path, f"{trial.op}.so"))
+        return replace(trial, installed=Installed.CACHED, artefact=artefact)

@@ -1,0 +1,136 @@
+"""Takes each op of the installed DeepSpeed as far as the request asks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from opdoctor.children import tasks
+from opdoctor.children.tasks import Deadline
+from opdoctor.knowledge.deepspeed_releases import is_placeholder
+from opdoctor.model.request import Depth
+from opdoctor.model.trial import Failure, Installed, Need, Stage, Step, Trial
+from opdoctor.trials.bench import Bench
+from opdoctor.trials.deepspeed import rows, user_cache
+from opdoctor.trials.deepspeed.full import FullTrials
+from opdoctor.trials.deepspeed.loaded import after, device_for, examined
+from opdoctor.trials.deepspeed.preflight import preflight
+from opdoctor.trials.ninja_plan import Plan, read_plan
+from opdoctor.trials.stack import SECONDS_PER_STEP, Stack, failure_from
+
+_PREFLIGHT_ONLY = "preflight only, not run"
+
+
+def listed_ops(stack: Stack) -> list[str] | None:
+    """From DeepSpeed's own registry. None if it could not be imported."""
+    names = (stack.told("deepspeed") or {}).get("ops")
+    return None if names is None else [name for name in names if not is_placeholder(name)]
+
+
+class DeepSpeedTrials:
+    def __init__(self, bench: Bench, stack: Stack, canary: Callable[[], Failure | None]) -> None:
+        """`canary` waits for the canary's verdict."""
+        self._bench, self._stack, self._canary = bench, stack, canary
+        self._plans: dict[str, Plan] = {}
+
+    def run(self, names: list[str]) -> list[Trial]:
+        bench = self._bench
+        told = self._stack.told("plans")
+        if told is None:  # a builder crashed or hung, and took the worker with it
+            failure = self._stack.failure
+            trials = [rows.untried(bench.facts, name, "not tried") for name in names]
+            return [replace(t, failure=failure) if t.op == failure.activity else t for t in trials]
+
+        bench.progress("DeepSpeed", "preflight")
+        trials = tasks.side_by_side(lambda name: self._planned(name, told[name]), names, 4)
+        to_build = {t.op: self._plans[t.op] for t in trials if self._awaits_preflight(t)}
+        failures = preflight(bench, self._stack, to_build)
+        trials = [self._preflighted(t, failures) if t.op in to_build else t for t in trials]
+        bench.progress("DeepSpeed", None)
+
+        ready = [t for t in trials if t.reached is Stage.PREFLIGHT]
+        if bench.request.depth is Depth.DEFAULT:
+            tried = [self._reused(trial) for trial in ready if trial.reuses_build]
+        else:
+            usable = [t for t in ready if not any(folder.stops_the_job for folder in t.folders)]
+            tried = FullTrials(bench, usable).run()
+        latest = {trial.op: trial for trial in (*trials, *tried)}
+        return list(latest.values())
+
+    def _awaits_preflight(self, trial: Trial) -> bool:
+        return trial.op in self._plans and not trial.reuses_build
+
+    def _planned(self, op: str, told: Mapping[str, Any]) -> Trial:
+        facts, request = self._bench.facts, self._bench.request
+        folders = [Path(told[key]) for key in ("folder", "dependency") if key in told]
+        trial = rows.untried(facts, op, "", [folder.name for folder in folders[1:]])
+        device = (
+            told["device_code"] if told["device_code"] is not None else rows.is_device_op(facts, op)
+        )
+        device = bool(device) and rows.accelerator_of(facts) != "cpu"
+        if told.get("untested"):
+            needs = rows.needs_of(facts, op, builds=False, device=True, plan=None)
+            return replace(trial, needs=needs, note="untested on this accelerator")
+        if not told["has_check"] or (device and request.no_device):
+            trial = replace(trial, goal=Stage.LOADED)
+
+        failure, plan = failure_from(told, Step.PREFLIGHT), None
+        if told.get("prebuilt"):
+            trial = replace(trial, artefact=told["path"], reuses_build=True)
+        elif "folder" in told:
+            deadline = Deadline(request.time_for(SECONDS_PER_STEP))
+            read = read_plan(self._bench.supervisor, folders[0], deadline)
+            if isinstance(read, Failure):
+                failure = read
+            else:
+                plan = self._plans[op] = read
+                trial = replace(
+                    trial,
+                    reuses_build=self._is_up_to_date(folders, deadline),
+                    tied_to_this_cpu=plan.uses("-march=native") or plan.uses("-mcpu=native"),
+                    lacks_gpu_support=told["cpu_only_build"] and facts.on_cuda and not device,
+                )
+        needs = rows.needs_of(facts, op, builds=not trial.reuses_build, device=device, plan=plan)
+        reached = Stage.PREFLIGHT if trial.reuses_build else Stage.NONE
+        return replace(trial, needs=needs, failure=failure, reached=reached)
+
+    def _is_up_to_date(self, planned: list[Path], deadline: Deadline) -> bool:
+        supervisor = self._bench.supervisor
+        for folder in planned:
+            cached = rows.cache_folder(self._bench.facts, folder.name)
+            if cached is None or not user_cache.is_up_to_date(supervisor, cached, folder, deadline):
+                return False
+        return True
+
+    def _preflighted(self, trial: Trial, failures: Mapping[str, Failure]) -> Trial:
+        canary = self._canary()
+        failure = failures.get(trial.op)
+        if canary:  # which says it better than a test library that crashes the same way
+            return replace(trial, failure=failure if failure and failure.step.is_build else None)
+        if failure:
+            return replace(trial, failure=failure)
+        stale = trial.installed is Installed.CACHED
+        note = "preflight only; will rebuild" if stale else _PREFLIGHT_ONLY
+        return replace(trial, reached=Stage.PREFLIGHT, note=note)
+
+    def _reused(self, trial: Trial) -> Trial:
+        """What is built already costs nothing to load, so even the default report does."""
+        bench, cache = self._bench, self._bench.facts.extension_cache.value
+        # CUDA does not survive a fork, and next to a GPU even host ops may call it.
+        nvidia = bench.facts.nvidia.value
+        beside_gpu = bool(nvidia and nvidia.visible)
+        device = None if beside_gpu else device_for(bench, trial)
+        reply = self._stack.ask(
+            "deepspeed_ops.reuse",
+            op=trial.op,
+            cache=cache.path if cache else "",
+            device=device,
+            folder=str(self._stack.folder),
+        )
+        only_loaded = beside_gpu and not (Need.DEVICE in trial.needs and bench.request.no_device)
+        trial = after(trial, reply, "loaded, not yet run") if only_loaded else after(trial, reply)
+        if trial.artefact:
+            trial = replace(trial, binaries=(examined(bench, trial.artefact, reply),))
+        return trial

@@ -1,0 +1,66 @@
+"""Copies between the user's extension cache and scratch folders.
+
+ninja goes by file times and by its logs, and refers to outputs by relative names. A folder that is
+copied with its times is therefore as up to date in one place as in the other.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from opdoctor.children.supervisor import Supervisor
+from opdoctor.children.tasks import Deadline
+from opdoctor.files import names_in
+
+_NINJA_RECORDS = (".ninja_deps", ".ninja_log")
+
+
+def _build_files(folder: Path) -> list[Path]:
+    """ninja's records come last, so that they never vouch for a file that has not arrived."""
+    names = sorted(names_in(folder), key=lambda name: name in _NINJA_RECORDS)
+    return [folder / name for name in names if name != "lock" and os.path.isfile(folder / name)]
+
+
+def is_up_to_date(supervisor: Supervisor, cached: Path, planned: Path, deadline: Deadline) -> bool:
+    """Whether the job, which will write the build.ninja in `planned`, would skip the compile."""
+    if not os.path.isfile(cached / f"{cached.name}.so"):
+        return False
+    try:
+        for file in _build_files(cached):
+            if file.name in _NINJA_RECORDS:
+                shutil.copyfile(file, planned / file.name)
+            elif file.name != "build.ninja":  # of an output, only the time matters
+                times = file.stat()
+                (planned / file.name).touch()
+                os.utime(planned / file.name, ns=(times.st_atime_ns, times.st_mtime_ns))
+    except OSError:
+        return False
+    outcome = supervisor.run(("ninja", "-n"), deadline, cwd=planned)
+    return outcome.ok and "no work to do" in outcome.output
+
+
+def copy_out(cached: Path, scratch: Path) -> None:
+    """Raises OSError."""
+    scratch.mkdir(parents=True)
+    for file in _build_files(cached):
+        copy = Path(shutil.copy2(file, scratch))
+        copy.chmod(copy.stat().st_mode | 0o600)
+
+
+def publish(built: Path, cached: Path) -> None:
+    """Raises OSError. Each file arrives whole by a rename, so no lock is taken or left behind."""
+    cached.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".opdoctor-", dir=cached) as staging:
+        changed = [file for file in _build_files(built) if not _is_same(file, cached / file.name)]
+        for copy in [shutil.copy2(file, staging) for file in changed]:
+            os.replace(copy, cached / os.path.basename(copy))
+
+
+def _is_same(first: Path, second: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return len({(s.st_size, s.st_mtime_ns) for s in (first.stat(), second.stat())}) == 1
+    return False

@@ -1,0 +1,111 @@
+"""The examined torch and DeepSpeed, imported once in a resident worker."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from opdoctor.children.resident import Resident
+from opdoctor.knowledge import deepspeed_releases
+from opdoctor.knowledge.files import read
+from opdoctor.model.arch import Arch, arch_list
+from opdoctor.model.facts import Facts, absent, known
+from opdoctor.model.request import Depth
+from opdoctor.model.trial import Ending, Failure, Provider, Step
+from opdoctor.resources import CSRC
+from opdoctor.trials.bench import Bench
+
+SECONDS_PER_STEP = 300
+
+
+def job_variables(bench: Bench, folder: Path) -> dict[str, str]:
+    """What the options imply for the job, with every cache that it writes moved into `folder`."""
+    variables = {
+        "TORCH_EXTENSIONS_DIR": str(folder / "extensions"),
+        "TRITON_CACHE_DIR": str(folder / "triton"),
+        "CCACHE_READONLY": "1",
+        "CCACHE_NOSTATS": "1",
+    }
+    accelerator = bench.request.accelerator
+    if accelerator:
+        variables["DS_ACCELERATOR"] = "cuda" if accelerator == "rocm" else accelerator
+    if bench.request.archs:
+        variables["TORCH_CUDA_ARCH_LIST"] = arch_list(bench.request.archs)
+    return variables
+
+
+def imports_deepspeed(bench: Bench) -> bool:
+    deepspeed = bench.facts.deepspeed.value
+    return (
+        bench.can_import
+        and bench.request.provider is not Provider.BUNDLED
+        and bench.facts.torch.value is not None
+        and deepspeed is not None
+        and not deepspeed_releases.is_too_old(deepspeed.version)
+    )
+
+
+def failure_from(told: Mapping[str, Any], step: Step) -> Failure | None:
+    """For an exception that the worker caught and carried on from."""
+    return Failure(step, Ending.ERROR, told["error"]) if "error" in told else None
+
+
+class Stack(Resident):
+    def __init__(self, bench: Bench, *, with_deepspeed: bool) -> None:
+        assert bench.python
+        self.folder = bench.supervisor.folder("stack")
+        self._has_torch = bench.facts.torch.value is not None
+        self._with_deepspeed = with_deepspeed
+        can_build = bench.excuse() is None
+        # `build` of the bundled ops has no use for the answer.
+        wanted = with_deepspeed or bench.request.depth is not Depth.BUILD
+        self.has_canary = self._has_torch and can_build and wanted
+        deepspeed = {
+            "ops": bench.request.ops,
+            "host_ops": read("deepspeed.toml")["host_ops"],
+            "plan": can_build,
+        }
+        arguments = {
+            "torch": self._has_torch,
+            "canary": str(CSRC / "canary/canary.cpp") if self.has_canary else None,
+            "deepspeed": deepspeed if with_deepspeed else None,
+        }
+        self.variables = variables = job_variables(bench, self.folder)
+        seconds = bench.request.time_for(SECONDS_PER_STEP)
+        super().__init__(
+            bench.supervisor, bench.python, "stack.survey", arguments, variables, seconds
+        )
+
+    @property
+    def torch_failure(self) -> Failure | None:
+        return self.failure if self._has_torch and self.told("torch") is None else None
+
+    @property
+    def deepspeed_failure(self) -> Failure | None:
+        if not self._with_deepspeed or self.torch_failure:
+            return None
+        told = self.told("deepspeed")
+        if told is None:
+            return self.failure if self.failure.step is Step.IMPORT else None
+        return failure_from(told, Step.IMPORT)
+
+    def with_imports(self, facts: Facts) -> Facts:
+        """Adds what the imports told."""
+        if failure := self.torch_failure:
+            return replace(facts, torch_import=absent(failure.last_words))
+        if facts.torch.value:
+            told = self.told("torch")
+            archs = tuple(arch for arch in map(Arch.from_nvcc_name, told["archs"]) if arch)
+            torch = replace(facts.torch.value, **{**told, "archs": archs})
+            facts = replace(
+                facts, torch=known(torch, "imported"), torch_import=known(True, "imported")
+            )
+        if failure := self.deepspeed_failure:
+            return replace(facts, deepspeed_import=absent(failure.last_words))
+        if self._with_deepspeed and facts.deepspeed.value and (told := self.told("deepspeed")):
+            chosen = {name: told[name] for name in ("version", "accelerator")}
+            deepspeed = known(replace(facts.deepspeed.value, **chosen), "imported")
+            facts = replace(facts, deepspeed=deepspeed, deepspeed_import=known(True, "imported"))
+        return facts
