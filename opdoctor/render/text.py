@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import io
 import textwrap
 from collections.abc import Iterator
+from functools import partial
 
-from rich.console import Console
-from rich.text import Text
+import click
 
 from opdoctor.model.report import Finding, Report, Severity
 from opdoctor.model.request import Depth
@@ -15,53 +14,45 @@ from opdoctor.render import wording
 from opdoctor.render.environment import environment_rows
 from opdoctor.render.printable import printable
 
-_LABEL_WIDTH = 13
+_LABEL_WIDTH = 16
 _WIDEST_NAME = 26
-_PROVIDER_TITLES = {"bundled": "Bundled ops", "deepspeed": "DeepSpeed's ops", "package": "Packages"}
+_LONGEST_EVIDENCE = 380
 _BUILD_ROWS = ("Python", "torch", "DeepSpeed", "C++ compiler", "Accelerator", "Target archs")
-_VERDICT_STYLES = {
-    "OK": "bold green",
-    "LIKELY": "bold green",
-    "UNPROVEN": "bold yellow",
-    "FAIL": "bold red",
+_PROVIDER_TITLES = {"bundled": "Bundled ops", "deepspeed": "DeepSpeed's ops", "package": "Packages"}
+_COLOURS = {
+    **dict.fromkeys(("OK", "LIKELY", "yes"), "green"),
+    **dict.fromkeys(("UNPROVEN", "warning", "likely"), "yellow"),
+    **dict.fromkeys(("FAIL", "error", "no"), "red"),
+    "info": "blue",
 }
-_SEVERITY_STYLES = {
-    Severity.ERROR: "bold red",
-    Severity.WARNING: "bold yellow",
-    Severity.INFO: "bold blue",
-}
-_COMPATIBLE_STYLES = {"yes": "green", "no": "red", "likely": "yellow", "untested": "dim"}
+
+_bold = partial(click.style, bold=True)
+_dim = partial(click.style, dim=True)
 
 
-def _hanging(prefix: Text, body: str, width: int, style: str = "") -> Iterator[Text]:
-    room = max(20, width - len(prefix))
-    lines = textwrap.wrap(printable(body), room, break_on_hyphens=False) or [""]
-    for number, line in enumerate(lines):
-        yield Text.assemble(prefix if number == 0 else " " * len(prefix), (line, style))
+def _hanging(prefix: str, body: str, width: int, *, dim: bool = False) -> Iterator[str]:
+    indent = len(click.unstyle(prefix))
+    lines = textwrap.wrap(printable(body), max(20, width - indent), break_on_hyphens=False)
+    for number, line in enumerate(lines or [""]):
+        yield (" " * indent if number else prefix) + (_dim(line) if dim else line)
 
 
-def _field(label: str, body: str, width: int, style: str = "") -> Iterator[Text]:
-    return _hanging(Text.assemble((f"  {label:<{_LABEL_WIDTH}} ", "dim")), body, width, style)
+def _field(label: str, body: str, width: int, *, dim: bool = False) -> Iterator[str]:
+    return _hanging(_dim(f"  {label}".ljust(_LABEL_WIDTH)), body, width, dim=dim)
 
 
-def _heading(title: str) -> Iterator[Text]:
-    yield Text()
-    yield Text(title, "bold")
-
-
-def _environment(report: Report, width: int) -> Iterator[Text]:
+def _environment(report: Report, width: int) -> Iterator[str]:
     rows = list(environment_rows(report.facts))
+    title = f"Environment (opdoctor {report.opdoctor_version})"
     if report.depth is Depth.BUILD:
-        yield from _heading("Built with")
-        rows = [row for row in rows if row[0] in _BUILD_ROWS]
-    else:
-        yield from _heading(f"Environment (opdoctor {report.opdoctor_version})")
+        title, rows = "Built with", [row for row in rows if row[0] in _BUILD_ROWS]
+    yield from ("", _bold(title))
     for number, (label, value) in enumerate(rows):
         repeated = number > 0 and rows[number - 1][0] == label
         yield from _field("" if repeated else label, value, width)
 
 
-def _op_table(report: Report, width: int) -> Iterator[Text]:
+def _op_table(report: Report, width: int) -> Iterator[str]:
     """One block per provider, since a column for it would not fit in 80."""
     lines = list(wording.op_lines(report))
     names = [("    " if line.is_part else "  ") + printable(line.name) for line in lines]
@@ -71,21 +62,27 @@ def _op_table(report: Report, width: int) -> Iterator[Text]:
         if line.provider and line.provider != provider:
             provider = line.provider
             title = _PROVIDER_TITLES[provider].ljust(name_width)
-            yield Text()
-            yield Text.assemble((title, "bold"), ("installed  compatible  how far it got", "dim"))
+            yield from ("", _bold(title) + _dim("installed  compatible  how far it got"))
         if len(name) > _WIDEST_NAME:
-            yield Text(name)
+            yield name
             name = ""
-        compatible = (line.compatible.ljust(12), _COMPATIBLE_STYLES[line.compatible])
-        cells = Text.assemble(name.ljust(name_width), line.installed.ljust(11), compatible)
-        yield from _hanging(cells, line.progress, width)
-    if any(op.needed for op in report.ops):
-        yield Text(f"  {wording.NEEDED_MARK} needed: only a fault in these is an error", "dim")
+        verdict = click.style(line.compatible, fg=_COLOURS.get(line.compatible))
+        cells = name.ljust(name_width) + line.installed.ljust(11) + verdict
+        yield from _hanging(cells + " " * (12 - len(line.compatible)), line.progress, width)
+    if any(line.name.endswith(wording.NEEDED_MARK) for line in lines):
+        yield _dim(f"  {wording.NEEDED_MARK} needed: only a fault in these is an error")
 
 
-def _finding(finding: Finding, width: int) -> Iterator[Text]:
-    severity = (finding.severity.value, _SEVERITY_STYLES[finding.severity])
-    yield Text.assemble(severity, " ", (finding.id, "bold"))
+def _abridged(line: str) -> str:
+    if len(line) <= _LONGEST_EVIDENCE:
+        return line
+    half = _LONGEST_EVIDENCE // 2 - 20
+    return f"{line[:half]} [... whole in --format json ...] {line[-half:]}"
+
+
+def _finding(finding: Finding, width: int) -> Iterator[str]:
+    severity = finding.severity.value
+    yield f"{_bold(severity, fg=_COLOURS[severity])} {_bold(finding.id)}"
     yield from _field("Problem", wording.sentence(finding.summary), width)
     yield from _field("Consequence", finding.consequence, width)
     if finding.blocks:
@@ -94,40 +91,29 @@ def _finding(finding: Finding, width: int) -> Iterator[Text]:
     brief = finding.severity is Severity.INFO
     gist = [line for line in finding.evidence if not line.startswith(("stage: ", "command: "))]
     for number, line in enumerate(gist[:3] if brief else finding.evidence):
-        yield from _field("" if number else "Evidence", line, width, "dim")
+        yield from _field("" if number else "Evidence", _abridged(line), width, dim=True)
     for number, remedy in enumerate(finding.remedies[: 2 if brief else None]):
         ending = ":" if remedy.commands else "."
         yield from _field("Or" if number else "Fix", f"{remedy.summary}{ending}", width)
         for command in remedy.commands:
-            yield Text.assemble("      ", (printable(command), "cyan"))
+            yield "      " + click.style(printable(command), fg="cyan")
 
 
-def _lines(report: Report, width: int) -> Iterator[Text]:
+def _lines(report: Report, width: int) -> Iterator[str]:
     word, sentence = wording.verdict(report)
-    yield from _hanging(Text.assemble((word, _VERDICT_STYLES[word]), ": "), sentence, width)
-
+    yield from _hanging(f"{_bold(word, fg=_COLOURS[word])}: ", sentence, width)
     yield from _environment(report, width)
     yield from _op_table(report, width)
     kept = [part.artefact for op in report.ops for part in op.parts if part.artefact]
     if kept and report.depth is Depth.BUILD:
-        yield from _heading("Kept")
-        yield from (Text(f"  {printable(path)}") for path in kept)
-
+        yield from ("", _bold("On disk"), *(f"  {printable(path)}" for path in kept))
     if report.findings:
-        yield from _heading("Findings")
+        yield from ("", _bold("Findings"))
     for number, finding in enumerate(report.findings):
-        if number:
-            yield Text()
+        yield from [""] if number else []
         yield from _finding(finding, width)
 
 
 def render_text(report: Report, *, width: int = 80, colour: bool = False) -> str:
-    lines = list(_lines(report, width))
-    for line in lines:
-        line.rstrip()
-    if not colour:
-        return "".join(f"{line.plain}\n" for line in lines)
-    buffer = io.StringIO()
-    console = Console(file=buffer, force_terminal=True, color_system="standard", soft_wrap=True)
-    console.print(*lines, sep="\n")
-    return buffer.getvalue()
+    text = "".join(f"{line.rstrip()}\n" for line in _lines(report, width))
+    return text if colour else click.unstyle(text)

@@ -73,6 +73,11 @@ def libcuda(channel: Channel, initialise: bool) -> None:
 
 def nvml(channel: Channel) -> None:
     """Every GPU, whatever CUDA_VISIBLE_DEVICES says. It runs in opdoctor's own interpreter."""
+    if sys.platform == "linux":
+        try:
+            ctypes.CDLL("libnvidia-ml.so.1")
+        except OSError:
+            return  # without paying for the import
     import pynvml
 
     try:

@@ -1,5 +1,7 @@
 """Run with `pytest -m gpu` on a machine that has an NVIDIA GPU and nvcc."""
 
+import sys
+
 import pytest
 
 from tests.support import needs
@@ -36,3 +38,13 @@ def test_a_hidden_gpu(machine):
 def test_a_kept_build_runs(machine):
     assert machine.build("cpu_adam", "fused_adam").status == 0
     assert machine.report().state("fused_adam") == ("cached", True, "ran")
+
+
+@needs.module("deepspeed")
+@pytest.mark.parametrize("op", ["cpu_adam", "fused_adam", "fused_lamb", "fused_lion", "quantizer"])
+def test_deepspeeds_ops_match_their_references(machine, op):
+    machine.python = sys.executable
+    report = machine.report("--deep", "--op", op, "--provider", "deepspeed")
+    if "torch-cpu-only" in report.alarms:
+        pytest.skip("needs a CUDA build of torch")
+    assert report.state(op, "deepspeed") == ("no", True, "ran"), report

@@ -95,7 +95,7 @@ def test_a_terminal_gets_colour_and_progress_unless_no_color_is_set(machine):
     machine.env["TERM"] = "xterm"
     coloured = on_a_terminal(machine, "report", "--op", "cpu_lion")
     assert "cpu_lion: compiling" in coloured
-    assert "\x1b[1;32mOK" in coloured
+    assert "\x1b[32m\x1b[1mOK" in coloured
     machine.env["NO_COLOR"] = "1"
     plain = on_a_terminal(machine, "report", "--op", "cpu_lion")
     assert plain.startswith("OK: cpu_lion ran")

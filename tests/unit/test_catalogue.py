@@ -29,7 +29,24 @@ SHOWN = {
         "ImportError: cannot import name 'BUFSIZE' from 'numpy' (/x/numpy/__init__.py)",
         "AttributeError: module 'torch.library' has no attribute 'custom_op'",
         "ValueError: numpy.dtype size changed, may indicate binary incompatibility.",
+        "pydantic.errors.PydanticUserError: A non-annotated attribute was detected",
     ],
+    "op-not-built": ["ModuleNotFoundError: No module named 'deepspeed.ops.adam.cpu_adam_op'"],
+    "cxx-standard-too-old": [
+        "ATen.h:4:2: error: #error C++20 or later compatible compiler is required to use ATen."
+    ],
+    "torch-abi-mismatch": [
+        "ImportError: x.so: undefined symbol: _ZNK3c1010TensorImpl5sizesEv",
+        "RuntimeError: PyTorch version mismatch! DeepSpeed ops were compiled and installed with",
+    ],
+    "library-missing": ["ImportError: libmpi.so.40: cannot open shared object file"],
+    "op-underlinked": ["ImportError: x.so: undefined symbol: curandCreateGenerator"],
+    "op-requirement-missing": [
+        "RuntimeError: Unable to JIT load the gds op due to it not being compatible due to hardware",
+        "RuntimeError: Unable to load x op due to no compute capabilities remaining after filtering",
+        "ValueError: Didn't find CCL_ROOT, install oneCCL",
+    ],
+    "memlock-too-low": ["mlock failed to allocate 1048576 bytes with error no 12"],
     "disk-full": [
         "fatal error: error writing to /tmp/c.s: No space left on device",
         "Disk quota exceeded",
@@ -38,6 +55,7 @@ SHOWN = {
         "PermissionError: [Errno 13] Permission denied: '/tmp/torch_extensions/lock'",
         "nvcc fatal   : Could not open output file '/gone/tmpxft_0000'",
         "Cannot create temporary file in ./: Read-only file system",
+        "ImportError: x.so: failed to map segment from shared object",
     ],
     "build-out-of-memory": [
         "c++: fatal error: Killed signal terminated program cc1plus",
@@ -95,6 +113,7 @@ SHOWN = {
     "cuda-version-mismatch": [
         "Installed CUDA version 12.1 does not match the version torch was compiled with 13.0, unable",
         "The detected CUDA version (12.2) mismatches the version that was used to compile",
+        "RuntimeError: CUDA version mismatch! DeepSpeed ops were compiled and installed with",
     ],
     "host-compiler-too-new": [
         "host_config.h:132:2: error: #error -- unsupported GNU version! gcc versions later than 12",
@@ -102,14 +121,20 @@ SHOWN = {
         "RuntimeError: g++ (12.2.0) is greater than the maximum required version by CUDA 11.7",
     ],
     "glibc-too-new": ["bits/mathcalls.h(79): error: exception specification is incompatible with"],
-    "arch-list-missing": ["ValueError: Unknown CUDA arch (8.0,9.0) or GPU not supported"],
+    "arch-list-missing": [
+        "ValueError: Unknown CUDA arch (8.0,9.0) or GPU not supported",
+        "RuntimeError: builder for 'x' found no CUDA devices. Set TORCH_CUDA_ARCH_LIST or",
+    ],
     "arch-unsupported-by-nvcc": [
         "nvcc fatal   : Unsupported gpu architecture 'compute_70'",
         "ptxas fatal   : Value 'sm_89' is not defined for option 'gpu-name'",
     ],
     "cuda-header-missing": ["a.h:7:10: fatal error: nv/target: No such file or directory"],
     "cuda-library-missing": ["/usr/bin/ld: cannot find -lcurand: No such file or directory"],
-    "accelerator-not-detected": ["selecting the device: CUDA error 100 (cudaErrorNoDevice)"],
+    "accelerator-not-detected": [
+        "selecting the device: CUDA error 100 (cudaErrorNoDevice)",
+        "ValueError: DS_ACCELERATOR must be one of ['cuda']",
+    ],
     "driver-missing": [
         "RuntimeError: Found no NVIDIA driver on your system.",
         "ImportError: libcuda.so.1: cannot open shared object file",

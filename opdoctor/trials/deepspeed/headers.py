@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from opdoctor.children import tasks
@@ -56,7 +57,7 @@ def _include_chain(output: str) -> list[tuple[str, int]]:
 class HeaderCheck:
     def __init__(self, supervisor: Supervisor, compiler: Sequence[str], seconds: float) -> None:
         self._supervisor, self._compiler, self._seconds = supervisor, tuple(compiler), seconds
-        self._outside_headers: dict[tuple[Command, ...], set[str]] = {}
+        self._scans: dict[tuple[Command, ...], dict[Command, set[str]]] = {}
 
     def failures(self, plans: Mapping[str, Plan]) -> dict[str, Failure]:
         groups: dict[object, dict[str, list[Command]]] = {}
@@ -81,26 +82,35 @@ class HeaderCheck:
         command = argv(first.program, _merged_flags(commands), *mode, str(source), "-o", "output")
         return self._supervisor.run(command, Deadline(self._seconds), cwd=source.parent)
 
-    def _includes_from_outside(self, commands: Sequence[Command]) -> set[str]:
-        """The headers that an op's own files name and do not have. It takes milliseconds."""
-        if tuple(commands) not in self._outside_headers:
+    def _outside_headers(self, commands: Sequence[Command]) -> dict[Command, set[str]]:
+        """What each source, with the op's own headers, includes from elsewhere. This is quick."""
+        if tuple(commands) not in self._scans:
             own = tuple(f for f in commands[0].flags if f[0].startswith(("-I", "-D", "-U")))
             cuda = ("-D__CUDACC__", "-D__NVCC__") if commands[0].is_cuda else ()
-            source = self._all_in_one(commands, ".cpp")
-            command = argv(self._compiler, own, *cuda, "-nostdinc", "-M", "-MG", str(source))
-            output = self._supervisor.run(command, Deadline(self._seconds)).output
-            self._outside_headers[tuple(commands)] = set(output.split())
-        return self._outside_headers[tuple(commands)]
+            sources = (command.source for command in commands)
+            scan = argv(self._compiler, own, *cuda, "-nostdinc", "-M", "-MG", "-x", "c++", *sources)
+            output = self._supervisor.run(scan, Deadline(self._seconds)).output
+            rules = [set(rule.split()) for rule in output.replace("\\\n", " ").splitlines()]
+            self._scans[tuple(commands)] = {
+                command: set().union(*(words for words in rules if command.source in words))
+                for command in commands
+            }
+        return self._scans[tuple(commands)]
 
-    def _others_that_fail_alike(self, output: str, pending: Sources) -> set[str]:
-        """The ops that include an outside header through which the error was reached."""
+    def _failing_alike(self, output: str, pending: Sources) -> dict[str, Command]:
+        """Each op's source that includes an outside header through which the error was reached."""
         lines = (
             text_of(file).split("\n")[line - 1 : line] for file, line in _include_chain(output)
         )
         headers = {match[1] for line in lines if line and (match := _INCLUDE.match(line[0]))}
         ops = list(pending) if headers else []
-        named = tasks.side_by_side(lambda op: self._includes_from_outside(pending[op]), ops, 2)
-        return {op for op, includes in zip(ops, named, strict=True) if includes & headers}
+        scans = tasks.side_by_side(lambda op: self._outside_headers(pending[op]), ops, 2)
+        return {
+            op: command
+            for op, scan in zip(ops, scans, strict=True)
+            for command, included in scan.items()
+            if included & headers
+        }
 
     def _check_group(self, group: Sources) -> dict[str, Failure]:
         pending = dict(group)
@@ -112,13 +122,15 @@ class HeaderCheck:
             if outcome.timed_out:
                 return {**failures, **dict.fromkeys(pending, outcome.failure(Step.PREFLIGHT))}
             files = {file for file, _ in _include_chain(outcome.output)}
-            owners = (op for op in pending if any(c.source in files for c in pending[op]))
-            suspect = next(owners, next(iter(pending)))
-            failing = self._others_that_fail_alike(outcome.output, pending)
+            sources = [(op, command) for op in pending for command in pending[op]]
+            suspect, command = next((s for s in sources if s[1].source in files), sources[0])
+            failing = self._failing_alike(outcome.output, pending)
             if suspect not in failing:
                 # Mixing the ops' sources and flags may itself be the cause, so it goes alone.
                 outcome = self._preprocess(pending[suspect]) if len(pending) > 1 else outcome
-                failing = set() if outcome.ok else {suspect}
-            failures.update(dict.fromkeys(failing, outcome.failure(Step.PREFLIGHT)))
+                failing = {} if outcome.ok else {suspect: command}
+            for op, command in failing.items():  # with a command that the user can run
+                own = argv(command.program, command.flags, "-E", command.source)
+                failures[op] = replace(outcome.failure(Step.PREFLIGHT), command=own)
             pending = {op: c for op, c in pending.items() if op != suspect and op not in failing}
         return failures

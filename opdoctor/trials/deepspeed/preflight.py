@@ -18,16 +18,14 @@ from opdoctor.trials.stack import SECONDS_PER_STEP, Stack
 Key = TypeVar("Key", bound=Hashable)
 
 # These differ from op to op, and the header check covers them or they cannot fail.
-_PER_OP = ("-D", "-U", "-I", "-O", "-W", "-g", "-lineinfo", "--use_fast_math", "--threads")
+_PER_OP = ("-D", "-U", "-I", "-O", "-W", "-lineinfo", "--use_fast_math", "--threads")
 # The canary links these, and each costs the linker a fifth of a second.
 _TORCH_LIBRARIES = (("-ltorch",), ("-ltorch_cpu",), ("-ltorch_python",), ("-ltorch_cuda",))
 
 
 def _generic(command: Command) -> Command:
-    flags = [
-        flag for flag in command.flags if flag[0] == "-gencode" or flag[0].startswith("-gencode=")
-    ]
-    flags += command.without(*_PER_OP)
+    flags = [flag for flag in command.without(*_PER_OP) if flag != ("-g",)]
+    # Of a repeated flag the last stays, because the last -std is the one that counts.
     return Command(command.program, tuple(dict.fromkeys(reversed(flags)))[::-1])
 
 

@@ -1,0 +1,146 @@
+"""`report --package`, on extensions that real compilers made."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+
+import pytest
+
+from tests.support import faults, needs
+
+pytestmark = [needs.compiler, needs.no_gpu]
+
+MODULE = """#include <Python.h>
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "fast_cuda", nullptr, -1};
+PyMODINIT_FUNC PyInit_fast_cuda() { return PyModule_Create(&definition); }
+"""
+KERNEL = "__global__ void {}(float* x) {{ *x = 1; }}"
+
+
+@pytest.fixture
+def site(machine):
+    """Holds the distribution fast-attn, laid out as flash-attn is."""
+    site = machine.folder / "site"
+    (site / "fast_attn").mkdir(parents=True)
+    (site / "fast_attn/__init__.py").write_text("import fast_cuda")
+    (site / "fast_attn-2.0.dist-info").mkdir()
+    (site / "fast_attn-2.0.dist-info/METADATA").write_text("Name: fast-attn\nVersion: 2.0\n")
+    (site / "fast_attn-2.0.dist-info/RECORD").write_text(
+        "fast_attn/__init__.py,,\nfast_cuda.so,,\n"
+    )
+    machine.env["PYTHONPATH"] = str(site)
+    return site
+
+
+def link(output, source, *flags):
+    include = f"-I{sysconfig.get_path('include')}"
+    command = ["g++", "-shared", "-fPIC", include, "-xc++", "-", "-xnone", *map(str, flags)]
+    subprocess.run([*command, "-o", output], input=source.encode(), check=True)
+
+
+def examine(machine, *options):
+    report = machine.report(
+        "--package", "fast_attn", "--op", "cpu_lion", "--provider", "bundled", *options
+    )
+    (package,) = report.json["packages"]
+    return report, package
+
+
+def test_a_package_that_loads(machine, site):
+    link(site / "fast_cuda.so", MODULE)
+    report, package = examine(machine)
+    assert (package["compatible"], package["reached"], report.errors) == (True, "loaded", [])
+    assert examine(machine, "--quick")[1]["compatible"] is None
+
+
+def test_a_package_that_crashes(machine, site):
+    link(site / "fast_cuda.so", MODULE + faults.SEGFAULT)
+    report, package = examine(machine)
+    assert (package["compatible"], report.errors) == (False, ["op-segfault"])
+
+
+def test_a_damaged_binary(machine, site):
+    link(site / "fast_cuda.so", MODULE)
+    os.truncate(site / "fast_cuda.so", 5000)
+    assert examine(machine)[0].errors == examine(machine, "--quick")[0].errors == ["binary-damaged"]
+
+
+@needs.module("torch")
+@pytest.mark.parametrize(
+    ("abi", "words"), [(0, "built with the pre-C++11 ABI"), (1, "needs 1 symbol that torch")]
+)
+def test_a_binary_for_another_torch(machine, site, abi, words):
+    source = (
+        "#include <string>\nnamespace c10 { void gone(const std::string&);\n"
+        "namespace detail { void torchCheckFail(const char*, const char*, unsigned, const std::string&); } }\n"
+        'void use() { c10::gone(""); c10::detail::torchCheckFail("", "", 0, std::string()); }'
+    )
+    link(site / "fast_cuda.so", MODULE + source, f"-D_GLIBCXX_USE_CXX11_ABI={abi}")
+    machine.python = sys.executable
+    report, _ = examine(machine)
+    assert report.errors == ["torch-abi-mismatch"]
+    assert words in report.findings[0]["summary"]
+    assert "--no-cache-dir" in report.commands_for("torch-abi-mismatch")[0]
+
+
+@pytest.fixture
+def with_helper(machine, site):
+    """The extension needs libhelper.so, which it brings with it."""
+    link(site / "fast_attn/libhelper.so", "int helper() { return 1; }")
+    flags = (f"-L{site}/fast_attn", "-lhelper", "-Wl,--enable-new-dtags,-rpath,$ORIGIN/fast_attn")
+    link(site / "fast_cuda.so", f"{MODULE}int helper(); int used = helper();", *flags)
+    return site / "fast_attn/libhelper.so"
+
+
+def test_a_missing_library(machine, with_helper):
+    with_helper.unlink()
+    report, _ = examine(machine)
+    assert report.errors == ["library-missing"]
+    assert "needs libhelper.so" in report.findings[0]["summary"]
+
+
+@pytest.mark.parametrize(
+    ("source", "severity"), [("", "error"), ("int helper() { return 2; }", "warning")]
+)
+def test_a_library_shadowed_through_the_library_path(machine, with_helper, source, severity):
+    link(machine.folder / "libhelper.so", source)
+    machine.env["LD_LIBRARY_PATH"] = f"{machine.folder}/:/usr/lib"
+    report, _ = examine(machine)
+    assert report.finding("library-shadowing")["severity"] == severity
+    assert report.commands_for("library-shadowing") == ["export LD_LIBRARY_PATH=/usr/lib"]
+
+
+@needs.nvcc
+def test_embedded_archs_predict_invalid_device_function_with_no_gpu(machine, site):
+    toolkit = next(kit for kit in machine.report("--quick").fact("toolkits") if kit["selected"])
+    runtime = (*(f"-L{folder}" for folder in toolkit["library_dirs"]), "-lcudart_static")
+    objects = []
+    for name, codes in (("everywhere", "sm_80,compute_80"), ("only_ampere", "sm_80")):
+        (site / f"{name}.cu").write_text(KERNEL.format(name))
+        flags = ["-Xcompiler=-fPIC", "-arch=compute_80", f"-code={codes}", "-c", f"{name}.cu"]
+        subprocess.run(["nvcc", *flags], cwd=site, check=True)
+        objects.append(site / f"{name}.o")
+    link(site / "fast_cuda.so", MODULE, *objects, *runtime)
+
+    def severities(arch):
+        report, _ = examine(machine, "--quick", "--arch", arch)
+        return [f["severity"] for f in report.findings if f["id"] == "kernel-arch-mismatch"]
+
+    assert (severities("8.6"), severities("9.0"), severities("7.5")) == ([], ["warning"], ["error"])
+    report, package = examine(machine, "--arch", "7.5")
+    assert (package["reached"], package["compatible"]) == ("loaded", False)
+    assert "built for 8.0;8.0+PTX" in report.text_of("kernel-arch-mismatch")
+
+
+def test_a_package_with_no_compiled_code(machine, site):
+    (site / "fast_attn-2.0.dist-info/RECORD").write_text("fast_attn/__init__.py,,\n")
+    report, package = examine(machine, "--quick")
+    assert (package["installed"], package["compatible"]) == ("no", None)
+    assert report.finding("op-not-built")["severity"] == "warning"
+
+
+def test_a_package_that_is_not_installed(machine, site):
+    finished = machine.run("report", "--quick", "--package", "fast_atn")
+    assert finished.returncode == 2
+    assert "Did you mean fast-attn?" in finished.stderr

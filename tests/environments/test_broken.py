@@ -1,0 +1,37 @@
+import pytest
+
+from tests.environments.broken import FAULTS
+from tests.support import needs
+
+pytestmark = [needs.compiler, needs.no_gpu]
+
+
+@pytest.mark.parametrize(("name", "fault"), FAULTS)
+def test_the_job_fails_and_opdoctor_names_the_cause_first(
+    stack, name, fault, request, record_property
+):
+    broken = stack(name)
+    fault.apply(broken)
+    options = ("--op", fault.op or "cpu_adam", *fault.options)
+    report = broken.report(*options)  # first, because a failed job can change the cache
+
+    status, output = broken.job(fault.op, fault.job, fault.patience)
+    assert status != 0
+    assert status == fault.job_says if isinstance(fault.job_says, int) else fault.job_says in output
+
+    verdict = report.op(fault.op, "deepspeed")["compatible"] if fault.op else False
+    if fault.op and request.config.getoption("--all-environments"):
+        score = {
+            "ds_report called the op OKAY": broken.ds_report_says_okay(fault.op),
+            "opdoctor called the op compatible": verdict is True,
+            "opdoctor named the right cause first": report.alarms[:1] == [fault.cause],
+        }
+        record_property("score", score)
+    assert report.alarms[:1] == [fault.cause], report
+    assert verdict is False, report
+
+    if fault.fixable:
+        broken.apply(report.findings[0]["remedies"][0])
+        fixed = broken.report(*options)
+        assert fixed.errors == [], fixed
+        assert fixed.op(fault.op, "deepspeed")["reached"] != "none"

@@ -1,0 +1,107 @@
+"""Environments that look broken to a careless check, and in which the job works."""
+
+import os
+import shutil
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from tests.environments.stacks import Stack
+from tests.support import needs
+
+pytestmark = [needs.compiler, needs.no_gpu]
+slow = pytest.mark.slow
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["current", "older", pytest.param("cuda", marks=slow), pytest.param("legacy", marks=slow)],
+)
+def test_a_stock_install_is_quiet_and_claims_nothing(stack, name):
+    healthy = stack(name)
+    report = healthy.report()
+    assert report.alarms == [], report
+    assert report.state("cpu_adam", "deepspeed") == ("no", None, "preflight")
+    assert report.state("cpu_adam") == ("no", True, "ran")
+    assert report.fact("torch_extensions") is True
+    assert list(healthy.folder.rglob("*")) == [healthy.temp]
+
+    code = "from deepspeed.ops.op_builder.all_ops import ALL_OPS; print(*ALL_OPS)"
+    registry = healthy.execute(healthy.python, "-c", code).stdout.splitlines()[-1].split()
+    listed = {op["name"] for op in report.json["ops"] if op["provider"] == "deepspeed"}
+    assert listed == set(registry) - {"deepspeed_not_implemented"}
+
+
+def cached_and_no_python_headers(stack):
+    stack.warm()
+    stack.hide(Path(sysconfig.get_path("include"), "Python.h"))
+
+
+def prebuilt_in_an_image_with_no_tools(stack):
+    stack.prebuild()
+    stack.drop_from_path("c++", "g++", "cc", "gcc", "ninja")
+
+
+def torchs_own_folder_on_the_library_path(stack):
+    stack.warm()
+    stack.env["LD_LIBRARY_PATH"] = f"{stack.package('torch')}/lib/:/usr/lib"
+
+
+def cache_in_its_default_place_under_an_odd_name(stack):
+    stack.warm()
+    del stack.env["TORCH_EXTENSIONS_DIR"]
+    stack.env["XDG_CACHE_HOME"] = str(stack.folder / "my cache's")
+    code = "from torch.utils.cpp_extension import _get_build_directory as d; print(d('x', False))"
+    root = Path(stack.execute(stack.python, "-c", code).stdout.strip()).parent
+    shutil.copytree(stack.extensions, root, dirs_exist_ok=True)
+
+
+def lock_file_that_torch_2_14_leaves(stack):
+    assert (stack.warm() / "lock").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "arrange"),
+    [
+        ("older", Stack.warm),
+        ("current", cached_and_no_python_headers),
+        ("current", prebuilt_in_an_image_with_no_tools),
+        ("current", torchs_own_folder_on_the_library_path),
+        ("current", cache_in_its_default_place_under_an_odd_name),
+        pytest.param("cuda", lock_file_that_torch_2_14_leaves, marks=slow),
+        pytest.param("legacy", Stack.warm, marks=slow),
+    ],
+)
+def test_what_is_built_already_is_run_with_no_error(stack, name, arrange):
+    healthy = stack(name)
+    arrange(healthy)
+    report = healthy.report("--op", "cpu_adam")
+    assert report.alarms == [], report
+    assert report.state("cpu_adam", "deepspeed")[1:] == (True, "ran")
+    assert healthy.job()[0] == 0
+
+
+def test_a_damaged_library_that_the_job_will_link_again_is_no_alarm(stack):
+    healthy = stack()
+    library = healthy.warm() / "cpu_adam.so"
+    os.truncate(library, 10)
+    os.utime(library, (1, 1))
+    report = healthy.report("--op", "cpu_adam")
+    assert report.alarms == []
+    assert report.state("cpu_adam", "deepspeed") == ("cached", None, "preflight")
+    assert healthy.job()[0] == 0
+
+
+@slow
+def test_a_bare_toolkit_builds_fused_adam_with_the_headers_in_torchs_wheels(stack):
+    healthy = stack("cuda")
+    healthy.for_cuda(archs=None)
+    options = ("--provider", "deepspeed", "--arch", "8.0", "--no-device")
+    assert healthy.report("--op", "fused_adam", *options).alarms == []
+    built = healthy.build("fused_adam", *options)
+    assert (built.status, built.state("fused_adam", "deepspeed")) == (0, ("cached", True, "loaded"))
+    healthy.env["TORCH_CUDA_ARCH_LIST"] = "8.0"
+    status, output = healthy.job("fused_adam")
+    assert status == 0
+    assert "no work to do" in output
