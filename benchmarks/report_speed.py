@@ -66,9 +66,8 @@ def main() -> None:
         ratios = [one[name][0] / one["ds_report"][0] for one in rounds]
         spread = f"{min(ratios):.2f}-{max(ratios):.2f}"
         megabytes = max(one[name][1] for one in rounds) / 1e6
-        print(
-            f"{name:24} {seconds:8.2f} {statistics.median(ratios):6.2f} {spread:>12} {megabytes:5.0f}"
-        )
+        ratio = statistics.median(ratios)
+        print(f"{name:24} {seconds:8.2f} {ratio:6.2f} {spread:>12} {megabytes:5.0f}")
 
 
 if __name__ == "__main__":

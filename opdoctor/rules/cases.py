@@ -66,7 +66,9 @@ def _claims(
     for trial in trials:
         predictions += [(d, [trial]) for rule in TRIAL_RULES for d in rule(trial, facts, request)]
     symptoms = {trial: of_trial(trial, facts, trials) for trial in trials if trial.failure}
-    shared = [(d, [t for t in trials if d.concerns(t)]) for d in of_the_stack(observed, facts)]
+    shared = [
+        (d, [t for t in trials if d.concerns(t)]) for d in of_the_stack(observed, facts, request)
+    ]
     seen = {diagnosis.cause for diagnosis in (*symptoms.values(), *(d for d, _ in shared))}
 
     standing: list[Claim] = []

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from opdoctor.model.disk import BuildFolder, Lock
-from opdoctor.model.facts import Facts
+from opdoctor.model.facts import NOT_PROBED, Facts
 from opdoctor.model.report import Severity
 from opdoctor.model.request import Request
-from opdoctor.model.trial import Trial
+from opdoctor.model.trial import Need, Trial
 from opdoctor.model.units import duration, size
 from opdoctor.rules.diagnosis import Diagnosis
 
@@ -68,6 +68,12 @@ def damaged_bundled_build(trial: Trial, facts: Facts, request: Request) -> Itera
 
 def root_folder(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     """With DeepSpeed, each op's own folder is examined instead."""
+    cache = facts.extension_cache
+    if cache.value is None and cache is not NOT_PROBED:  # such as a dead network mount
+        summary = f"torch's extension cache could not be examined: {cache.source}"
+        yield Diagnosis(
+            "cache-not-writable", summary, (), {"cache": "torch"}, (Need.DEEPSPEED,), stage=None
+        )
     if facts.extension_cache.value and facts.deepspeed.value is None:
         for fault in _faults(facts.extension_cache.value, builds=False):
             yield replace(fault, otherwise=Severity.WARNING)

@@ -2,16 +2,35 @@
 
 from collections.abc import Sequence
 
+from opdoctor.logs.signatures import sightings
 from opdoctor.model.facts import Facts
+from opdoctor.model.report import Severity
 from opdoctor.model.request import Depth, Request
 from opdoctor.model.trial import Installed, Need, Provider, Trial
+
+
+def severity_for_torch_builds(facts: Facts, request: Request) -> Severity:
+    """Of a fault that stops torch's builds and no needed op.
+
+    DeepSpeed's ops show whether the job builds anything. Without them, it well might.
+    """
+    host = facts.host.value
+    shown = facts.deepspeed.value is not None and request.provider is not Provider.BUNDLED
+    may_build = facts.torch.value is not None and (host is None or host.system == "Linux")
+    return Severity.WARNING if may_build and not shown else Severity.INFO
+
+
+def _is_optional_and_refused(trial: Trial) -> bool:
+    seen = sightings(trial.failure.output) if trial.failure else []
+    return [sighting.cause for sighting in seen] == ["op-requirement-missing"]
 
 
 def _is_named(trial: Trial, facts: Facts, request: Request) -> bool:
     if request.ops:
         return trial.op in request.ops
-    if request.depth is Depth.BUILD:  # --all: every op that this accelerator can have
-        return facts.on_cuda or Need.CUDA_ACCELERATOR not in trial.needs
+    if request.depth is Depth.BUILD:  # --all: every op that this machine is meant to have
+        fits = facts.on_cuda or Need.CUDA_ACCELERATOR not in trial.needs
+        return fits and not _is_optional_and_refused(trial)
     return trial.op == "cpu_adam" or (trial.op == "fused_adam" and facts.on_cuda)
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from opdoctor.model.facts import Facts
 from opdoctor.model.report import Severity
+from opdoctor.model.request import Request
 from opdoctor.model.trial import (
     Ending,
     Failure,
@@ -22,6 +24,7 @@ from opdoctor.rules import crashes
 from opdoctor.rules.binaries import shadowing
 from opdoctor.rules.diagnosis import Diagnosis
 from opdoctor.rules.failures import UNEXPLAINED, diagnose
+from opdoctor.rules.need import severity_for_torch_builds
 
 _BAD_LINKAGE = ("torch-abi-mismatch", "op-underlinked", "library-missing")
 
@@ -73,15 +76,23 @@ def of_trial(trial: Trial, facts: Facts, trials: Sequence[Trial]) -> Diagnosis:
     return replace(diagnosis, cause=cause, evidence=(*diagnosis.evidence, *more))
 
 
+def _raised_elsewhere(failure: Failure, package: str) -> bool:
+    """Whether the exception came from a module that this package imports, while that loaded."""
+    modules = re.findall(r'^  File "([^<].*)", line \d+, in <module>', failure.output, re.M)
+    return bool(modules) and f"/{package.lower()}/" not in modules[-1] and not failure.signal
+
+
 def _of_import(package: str, failure: Failure, need: Need, facts: Facts) -> Diagnosis:
     diagnosis = _unless_shadowed(diagnose(package, failure), failure, facts)
-    if diagnosis.cause.startswith("op-") or diagnosis.cause == "torch-abi-mismatch":
+    if diagnosis.cause == "op-load-failed" and _raised_elsewhere(failure, package):
+        diagnosis = replace(diagnosis, cause="python-dependency-mismatch")
+    elif diagnosis.cause != "op-hang" and diagnosis.cause.startswith(("op-", "torch-abi")):
         diagnosis = replace(diagnosis, cause=f"{package.lower()}-import-failed")
     details = {**diagnosis.details, "importing": package.lower()}
     return replace(diagnosis, needs=(need,), details=details, otherwise=Severity.ERROR)
 
 
-def of_the_stack(observed: Observations, facts: Facts) -> Iterator[Diagnosis]:
+def of_the_stack(observed: Observations, facts: Facts, request: Request) -> Iterator[Diagnosis]:
     """The failures that belong to no single op."""
     if observed.torch_import:
         yield _of_import("torch", observed.torch_import, Need.TORCH, facts)
@@ -93,4 +104,5 @@ def of_the_stack(observed: Observations, facts: Facts) -> Iterator[Diagnosis]:
             twin = crashes.bundled_op_of("cpu_adam", observed.trials)
             more = (*crashes.libraries_of(failure, facts), "this was a clean build", *twin)
             diagnosis = replace(diagnosis, evidence=(*diagnosis.evidence, *more))
-        yield replace(diagnosis, needs=(Need.TORCH_BUILD,), otherwise=Severity.WARNING)
+        severity = severity_for_torch_builds(facts, request)
+        yield replace(diagnosis, needs=(Need.TORCH_BUILD,), otherwise=severity)

@@ -8,18 +8,14 @@ from opdoctor.knowledge import torch_releases
 from opdoctor.logs.signatures import sightings
 from opdoctor.model import versions
 from opdoctor.model.facts import Facts
-from opdoctor.model.report import Severity
 from opdoctor.model.request import Request
 from opdoctor.model.trial import Need
 from opdoctor.rules.diagnosis import Diagnosis
+from opdoctor.rules.need import severity_for_torch_builds
 
 
-def _on_linux(facts: Facts) -> bool:
-    return facts.host.value is None or facts.host.value.system == "Linux"
-
-
-def _stops_torch_builds(facts: Facts, cause: str, summary: str) -> Diagnosis:
-    severity = Severity.WARNING if facts.torch.value and _on_linux(facts) else Severity.INFO
+def _stops_torch_builds(facts: Facts, request: Request, cause: str, summary: str) -> Diagnosis:
+    severity = severity_for_torch_builds(facts, request)
     return Diagnosis(cause, summary, needs=(Need.TORCH_BUILD,), otherwise=severity)
 
 
@@ -37,7 +33,7 @@ def compiler(facts: Facts, request: Request) -> Iterator[Diagnosis]:
         oldest = torch_releases.oldest_gcc(torch.version)
         if oldest and versions.within(found.version, before=str(oldest)):
             summary = f"torch {torch.version} needs gcc {oldest} or newer; {found.path} is {found}"
-            yield _stops_torch_builds(facts, "host-compiler-too-old", summary)
+            yield _stops_torch_builds(facts, request, "host-compiler-too-old", summary)
 
 
 def libraries(facts: Facts, request: Request) -> Iterator[Diagnosis]:
@@ -51,10 +47,10 @@ def libraries(facts: Facts, request: Request) -> Iterator[Diagnosis]:
 
 def torch_build_tools(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     if facts.ninja.is_absent:
-        yield _stops_torch_builds(facts, "ninja-missing", facts.ninja.source)
+        yield _stops_torch_builds(facts, request, "ninja-missing", facts.ninja.source)
     if facts.python_headers.is_absent:
         summary = f"Python's headers are missing: {facts.python_headers.source}"
-        yield _stops_torch_builds(facts, "python-headers-missing", summary)
+        yield _stops_torch_builds(facts, request, "python-headers-missing", summary)
 
 
 RULES = (compiler, libraries, torch_build_tools)

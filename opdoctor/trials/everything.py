@@ -9,6 +9,7 @@ from dataclasses import replace
 from opdoctor.children import tasks
 from opdoctor.errors import InputError
 from opdoctor.model.facts import Facts, absent, known
+from opdoctor.model.request import Depth
 from opdoctor.model.trial import Failure, Observations, Provider, Trial
 from opdoctor.trials.bench import Bench
 from opdoctor.trials.bundled import ops as bundled_ops
@@ -42,10 +43,21 @@ def _check_request(bench: Bench) -> None:
 def _open_stack(bench: Bench) -> Stack | None:
     if not bench.can_import or not (bench.facts.torch.value or bench.request.packages):
         return None
+    if bench.request.depth is Depth.BUILD and not imports_deepspeed(bench):
+        return None  # the bundled ops need no torch
     try:
         return Stack(bench, with_deepspeed=imports_deepspeed(bench))
     except OSError:  # no scratch folder, which the bundled trials report
         return None
+
+
+def _check_against_registry(bench: Bench, names: list[str]) -> None:
+    accelerator = rows.accelerator_of(bench.facts)
+    for name in bench.request.ops:
+        if name not in names and name in rows.names_in_files(bench.facts):
+            hint = " For a CUDA op, pass --accelerator cuda." if accelerator != "cuda" else ""
+            raise InputError(f"DeepSpeed has no {name} on its {accelerator} accelerator.{hint}")
+    check_op_names(bench.request.ops, names)
 
 
 def _deepspeed_trials(
@@ -61,8 +73,7 @@ def _deepspeed_trials(
             names += rows.names_in_files(bench.facts)
         check_op_names(wanted, [*_bundled_names(bench), *names])
     else:
-        where = f" for the {rows.accelerator_of(bench.facts)} accelerator"
-        check_op_names(wanted, [*_bundled_names(bench), *listed], where)
+        _check_against_registry(bench, [*_bundled_names(bench), *listed])
         names = listed
     names = [name for name in dict.fromkeys(names) if not wanted or name in wanted]
     if listed is None or stack is None or canary is None:

@@ -12,7 +12,6 @@ from opdoctor.knowledge import deepspeed_releases
 from opdoctor.knowledge.files import read
 from opdoctor.model.arch import Arch, arch_list
 from opdoctor.model.facts import Facts, absent, known
-from opdoctor.model.request import Depth
 from opdoctor.model.trial import Ending, Failure, Provider, Step
 from opdoctor.resources import CSRC
 from opdoctor.trials.bench import Bench
@@ -59,9 +58,7 @@ class Stack(Resident):
         self._has_torch = bench.facts.torch.value is not None
         self._with_deepspeed = with_deepspeed
         can_build = bench.excuse() is None
-        # `build` of the bundled ops has no use for the answer.
-        wanted = with_deepspeed or bench.request.depth is not Depth.BUILD
-        self.has_canary = self._has_torch and can_build and wanted
+        self.has_canary = self._has_torch and can_build
         deepspeed = {
             "ops": bench.request.ops,
             "host_ops": read("deepspeed.toml")["host_ops"],

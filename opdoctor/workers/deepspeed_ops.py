@@ -132,12 +132,19 @@ def reuse(channel: Channel, op: str, cache: str, device: str | None, folder: str
 
     def import_cached(builder: Any, *_: Any, **__: Any) -> Any:
         name = builder.name
+        if _is_prebuilt(op):  # nobody has checked that this other op's cached build is current
+            raise NotRun(f"not loaded: builds {name} first")
         return jit.import_file(name, os.path.join(cache, name, f"{name}.so"))
 
     OpBuilder.jit_load = import_cached
     channel.report(libraries=mapped_libraries())
     channel.step("load")
-    _run(channel, op, registry()[op].load(), device, folder)
+    try:
+        module = registry()[op].load()
+    except NotRun as reason:
+        channel.report(not_loaded=str(reason))
+        return
+    _run(channel, op, module, device, folder)
 
 
 def prove(

@@ -198,10 +198,10 @@ def test_no_python_headers_and_no_ninja_concern_only_torch(machine):
     machine.drop_from_path("ninja")
     assert machine.report("--quick").alarms == []
     machine.python = sys.executable
-    report = machine.report("--quick")
+    report = machine.report("--quick", "--provider", "bundled")
     assert report.alarms == ["ninja-missing", "python-headers-missing"]
     machine.apply(report.findings[0]["remedies"][0])
-    assert machine.report("--quick").alarms == ["python-headers-missing"]
+    assert machine.report("--quick", "--provider", "bundled").alarms == ["python-headers-missing"]
 
 
 @pytest.mark.skipif(sys.prefix == sys.base_prefix, reason="needs opdoctor in a venv")
@@ -246,3 +246,16 @@ def test_a_probe_that_hangs_costs_only_its_own_row(machine):
     report = machine.report("--quick", "--timeout", "3")
     assert "no answer within 3 s" in report.fact("toolkits")[0]["problem"]
     assert report.fact("compiler")
+
+
+@needs.module("torch")
+@needs.mounts
+def test_the_canary_tells_without_deepspeed_whether_torch_extensions_build(machine):
+    machine.python = sys.executable
+    options = ("--op", "cpu_lion", "--provider", "bundled")
+    assert machine.report(*options).fact("torch_extensions") is True
+    machine.hide(Path(sysconfig.get_path("include"), "object.h"))
+    report = machine.report(*options)
+    assert report.json["facts"]["torch_extensions"]["state"] == "absent"
+    assert (report.errors, len(report.alarms)) == ([], 1)
+    assert "object.h" in report.text_of(report.alarms[0])

@@ -218,6 +218,13 @@ def pydantic_of_another_major_version(stack):
     )
 
 
+@fault("python-dependency-mismatch", "only for GPUs")
+def dependency_that_raises_on_import(stack):
+    (stack.folder / "site").mkdir()
+    (stack.folder / "site/hjson.py").write_text("raise RuntimeError('only for GPUs')")
+    stack.env["PYTHONPATH"] = str(stack.folder / "site")
+
+
 @fault("accelerator-not-detected", "must be one of", fixable=True)
 def misspelt_accelerator(stack):
     stack.env["DS_ACCELERATOR"] = "gpu"
@@ -298,6 +305,8 @@ def gcc_newer_than_nvcc_knows(stack):
 
 @cuda_fault("torch-cpu-only", "CUDA", ("current",))
 def cuda_accelerator_on_a_cpu_torch(stack):
+    if (stack.package("torch") / "lib/libc10_cuda.so").exists():
+        pytest.skip("needs a CPU build of torch")
     stack.env.update(DS_ACCELERATOR="cuda", TORCH_CUDA_ARCH_LIST="8.0")
 
 

@@ -183,3 +183,21 @@ def test_an_unknown_op_gets_deepspeeds_names_too(stack):
     finished = stack().run("report", "--op", "shm_comm")
     assert finished.returncode == 2
     assert "Did you mean deepspeed_shm_comm?" in finished.stderr
+
+
+def test_an_op_of_another_accelerator_points_to_the_option(stack):
+    finished = stack().run("report", "--op", "fused_lamb")
+    assert finished.returncode == 2
+    assert "--accelerator cuda" in finished.stderr
+
+
+def test_builds_that_start_together_compile_once(stack):
+    machine = stack()
+    source, calls = machine.folder / "novel.cpp", machine.folder / "calls"
+    source.write_text(NEW_SOURCE)
+    machine.add_to_registry("NovelBuilder", NEW_OP.format(source=str(source), libraries=[]))
+    machine.env["CXX"] = machine.script("g++", f'echo "$@" >> {calls}; exec /usr/bin/g++ "$@"')
+    builds = [machine.start("build", "novel") for _ in range(3)]
+    outputs = [build.communicate() for build in builds]
+    assert [build.returncode for build in builds] == [0] * 3, outputs
+    assert calls.read_text().count("-o novel.o") == 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -48,11 +49,22 @@ class FullTrials:
 
     def _try(self, trial: Trial) -> Trial:
         try:
-            return self._prove(trial)
+            with self._turn_to_build(trial):
+                return self._prove(trial)
         except OSError as error:  # in copying the cache out
             return replace(trial, failure=Failure(Step.START, Ending.ERROR, str(error)))
         finally:
             self._bench.progress(self._label(trial), None)
+
+    def _turn_to_build(self, trial: Trial) -> AbstractContextManager[None]:
+        """Each rank of a job may run `build`, and all but the first can reuse its result."""
+        if not (self._keeps and trial.folders):
+            return nullcontext()
+        return user_cache.turn_for(
+            Path(trial.folders[0].path),
+            Deadline(self._bench.request.time_for(_TRIAL_SECONDS)),
+            lambda: self._bench.progress(self._label(trial), "waiting for another build"),
+        )
 
     def _prove(self, trial: Trial) -> Trial:
         result, root = self._attempt(trial, clean=False)
@@ -114,7 +126,7 @@ class FullTrials:
         return result, root
 
     def _keep(self, trial: Trial, root: Path) -> Trial:
-        if trial.installed is Installed.PREBUILT:
+        if not trial.folders:  # it is prebuilt
             return trial
         try:
             for cached in (Path(place.path) for place in reversed(trial.folders)):

@@ -37,6 +37,8 @@ def after(trial: Trial, reply: Reply, why_not_run: str = NO_DEVICE) -> Trial:
         elif failure.step in (Step.RUN, Step.COMPARE, Step.EXIT):
             reached = Stage.LOADED
         return replace(trial, reached=reached, failure=with_failed_command(failure))
+    if "not_loaded" in reply.data:
+        return replace(trial, note=reply.data["not_loaded"])
     if Step.COMPARE in reply.steps:
         return replace(trial, reached=Stage.RAN, note=reply.data["note"])
     note = reply.data.get("note") or why_not_run

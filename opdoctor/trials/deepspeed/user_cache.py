@@ -10,6 +10,8 @@ import contextlib
 import os
 import shutil
 import tempfile
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from opdoctor.children.supervisor import Supervisor
@@ -41,6 +43,34 @@ def is_up_to_date(supervisor: Supervisor, cached: Path, planned: Path, deadline:
         return False
     outcome = supervisor.run(("ninja", "-n"), deadline, cwd=planned)
     return outcome.ok and "no work to do" in outcome.output
+
+
+@contextlib.contextmanager
+def turn_for(cached: Path, deadline: Deadline, on_wait: Callable[[], None]) -> Iterator[None]:
+    """An flock on the folder itself, so it ends with the process and leaves no file.
+
+    It only saves work. Where it cannot be had in time, or at all, the build goes ahead.
+    """
+    with contextlib.ExitStack() as cleanup:
+        with contextlib.suppress(OSError):
+            cached.mkdir(parents=True, exist_ok=True)
+            folder = os.open(cached, os.O_RDONLY)
+            cleanup.callback(os.close, folder)
+            if not _try_to_lock(folder):
+                on_wait()
+                while deadline.left and not _try_to_lock(folder):
+                    time.sleep(0.2)
+        yield
+
+
+def _try_to_lock(descriptor: int) -> bool:
+    import fcntl  # not at the top, because Windows has none
+
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def copy_out(cached: Path, scratch: Path) -> None:
