@@ -29,3 +29,13 @@ def search_path(environment: Mapping[str, str], *variables: str) -> list[str]:
 
 def is_in_any(name: str, folders: list[str]) -> bool:
     return any(os.path.exists(os.path.join(folder, name)) for folder in folders)
+
+
+def look_alike(first: str, second: str) -> bool:
+    """Whether two libraries are copies. The first block holds the headers and the build id."""
+    try:
+        with open(first, "rb") as one, open(second, "rb") as other:
+            same_size = os.path.getsize(first) == os.path.getsize(second)
+            return same_size and one.read(1 << 16) == other.read(1 << 16)
+    except OSError:
+        return False

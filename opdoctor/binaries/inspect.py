@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from opdoctor.binaries import elf
-from opdoctor.files import text_of
+from opdoctor.files import look_alike, text_of
 from opdoctor.model.disk import Binary, Shadow
 
 # Mangled names in the namespaces c10, at, torch and caffe2, and torch's stable C API.
@@ -48,7 +48,7 @@ def _resolve(name: str, linkage: elf.Linkage, process: Process) -> str | None:
 def _shadows(linkage: elf.Linkage, process: Process) -> Iterator[Shadow]:
     for name in linkage.needed:
         used, meant = _first_in(process.library_path, name), _first_in(linkage.runpath, name)
-        if used and meant and not os.path.samefile(used, meant):
+        if used and meant and not look_alike(used, meant):
             yield Shadow(used, meant)
 
 

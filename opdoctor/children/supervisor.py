@@ -139,6 +139,8 @@ class Supervisor:
 
     def __enter__(self) -> Supervisor:
         self.scratch = make_scratch(self.environment)
+        if self.scratch:
+            self.environment["OPDOCTOR_SCRATCH"] = str(self.scratch)
         if self.scratch and self.scratch.parent == temp_folder(self.environment):
             # Same file system as the job's, but a killed compiler's litter goes with the scratch.
             self.environment["TMPDIR"] = str(self.scratch)

@@ -22,6 +22,10 @@ def jit_ignores_arch_list(version: str) -> bool:
     return versions.within(version, "0.1", _table("jit_honours_arch_list_since"))
 
 
+def refuses_cuda_by_name(version: str) -> bool:
+    return versions.within(version, **_table("refuses_cuda_by_name"))
+
+
 def is_placeholder(op: str) -> bool:
     return op in _table("placeholder_ops")
 

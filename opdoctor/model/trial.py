@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from opdoctor.model.arch import Arch
 from opdoctor.model.disk import Binary, BuildFolder
 
 NO_DEVICE = "built, not run: no device"
@@ -45,6 +46,7 @@ class Need(Enum):
     LIBAIO = auto()
     CUDA_ACCELERATOR = auto()
     NVCC = auto()
+    TARGET_ARCHS = auto()  # compiled for exactly Facts.target_archs
     DEVICE = auto()
     TORCH = auto()
     TORCH_BUILD = auto()  # building through torch.utils.cpp_extension
@@ -127,6 +129,7 @@ class Trial:
     reuses_build: bool = False  # the job would load what is on disk, with no compile
     folders: tuple[BuildFolder, ...] = ()  # those in the user's cache that the job would use
     binaries: tuple[Binary, ...] = ()
+    archs: tuple[Arch, ...] = ()  # those that the job would compile it for
     rebuild: Rebuild = Rebuild.NOT_TRIED
     tied_to_this_cpu: bool = False
     lacks_gpu_support: bool = False  # built without it, only because no GPU is visible here

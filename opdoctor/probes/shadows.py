@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Mapping
 
-from opdoctor.files import names_in, search_path
+from opdoctor.files import look_alike, names_in, search_path
 from opdoctor.model.disk import Shadow
 from opdoctor.model.facts import Fact, Torch, known
 
@@ -25,6 +25,6 @@ def probe_shadows(environment: Mapping[str, str], torch: Torch) -> Fact[tuple[Sh
             meant = os.path.join(folder, name)
             offered = (os.path.join(other, name) for other in library_path)
             used = next((path for path in offered if os.path.isfile(path)), meant)
-            if os.path.realpath(used) != os.path.realpath(meant):
+            if used != meant and not look_alike(used, meant):
                 shadows.append(Shadow(used, meant))
     return known(tuple(shadows), "LD_LIBRARY_PATH")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from opdoctor.knowledge.deepspeed_releases import refuses_cuda_by_name
 from opdoctor.model import versions
 from opdoctor.model.facts import GpuState, Host
 from opdoctor.model.request import DEEPSPEED_ACCELERATORS, Depth
@@ -75,8 +76,15 @@ def _memlock_can_rise(here: Situation) -> bool:
     return here.facts.limits.value is not None and here.facts.limits.value.memlock_hard is None
 
 
+def _deepspeed_refuses_cuda_by_name(here: Situation) -> bool:
+    deepspeed = here.facts.deepspeed.value
+    return deepspeed is not None and refuses_cuda_by_name(deepspeed.version)
+
+
 def _bad_ds_accelerator(here: Situation) -> bool:
-    return here.facts.variable("DS_ACCELERATOR") not in (None, *DEEPSPEED_ACCELERATORS)
+    variable = here.facts.variable("DS_ACCELERATOR")
+    refused = variable == "cuda" and _deepspeed_refuses_cuda_by_name(here)
+    return refused or variable not in (None, *DEEPSPEED_ACCELERATORS)
 
 
 CONDITIONS: dict[str, Condition] = {
@@ -116,6 +124,7 @@ CONDITIONS: dict[str, Condition] = {
     "memlock-can-rise": _memlock_can_rise,
     "prefix-has-libaio": on_hand.libaio_prefix,
     "environment-has-ninja": on_hand.environment_ninja_folder,
+    "deepspeed-refuses-cuda-by-name": _deepspeed_refuses_cuda_by_name,
     "bad-DS_ACCELERATOR": _bad_ds_accelerator,
     **{f"has-{n}": _has_variable(n) for n in ("DS_ACCELERATOR", "LD_PRELOAD", "PYTHONHOME")},
 }

@@ -115,13 +115,14 @@ def _links(fact: Fact[bool]) -> str:
     return "compiles and links" if fact.value else "missing" if fact.is_absent else "not checked"
 
 
-def _toolkit(toolkit: Toolkit) -> str:
+def _toolkit(toolkit: Toolkit, *, in_detail: bool) -> str:
     role = f"torch's choice, from {toolkit.found_via}" if toolkit.selected else "not used"
     place = f"{toolkit.home} ({role})"
     if toolkit.version is None:
         return f"{place}, no working nvcc"
     missing = (*toolkit.missing_headers, *toolkit.missing_libraries)
-    return _joined(toolkit.version, place, f"lacks {listed(missing)}" if missing else "whole")
+    gaps = f"lacks {listed(missing)}" if in_detail else "incomplete"
+    return _joined(toolkit.version, place, gaps if missing else "whole")
 
 
 def _gpu(gpu: Gpu) -> str:
@@ -149,7 +150,7 @@ def _cuda_rows(facts: Facts) -> Iterator[Row]:
     else:
         yield "GPU", _told(facts.nvidia, str)
     for toolkit in facts.toolkits.value or ():
-        yield "CUDA toolkit", _toolkit(toolkit)
+        yield "CUDA toolkit", _toolkit(toolkit, in_detail=facts.on_cuda)
     if not facts.toolkits.value:
         yield (
             "CUDA toolkit",

@@ -64,14 +64,18 @@ def loading(trial: Trial, facts: Facts, request: Request) -> Iterator[Diagnosis]
         summary = f"{trial.op} is installed without any compiled code"
         yield Diagnosis("op-not-built", summary, certain=False, if_needed=Severity.WARNING)
     for binary in trial.binaries:
-        if binary.shadows and trial.failure:
+        hiding = {os.path.realpath(shadow.used) for shadow in binary.shadows}
+        versions_lacking = tuple(
+            pair for pair in binary.missing_versions if os.path.realpath(pair[1]) not in hiding
+        )
+        own_faults = replace(binary, missing_versions=versions_lacking)
+        reasons = list(_why_it_does_not_load(own_faults, trial, facts))
+        yield from (replace(reason, stage=Stage.LOADED) for reason in reasons)
+        if binary.shadows and trial.failure and not reasons:
             yield replace(shadowing(binary.shadows), stage=Stage.LOADED)
-            continue
-        if binary.shadows:
+        elif binary.shadows:
             risk = shadowing(binary.shadows)
             yield replace(risk, stage=None, certain=False, if_needed=Severity.WARNING)
-        for reason in _why_it_does_not_load(binary, trial, facts):
-            yield replace(reason, stage=Stage.LOADED)
 
 
 def _target_gpus(facts: Facts, request: Request) -> tuple[Arch, ...]:
@@ -132,7 +136,9 @@ def shadowed_torch_libraries(facts: Facts, request: Request) -> Iterator[Diagnos
         fragile = any(
             name in s.used for s in shadows for name in ("/libcudnn", "/libtorch", "/libc10")
         )
-        yield replace(shadowing(shadows), otherwise=Severity.WARNING if fragile else Severity.INFO)
+        # Only the import shows whether an RPATH keeps the package's own in use.
+        is_risk = fragile and facts.torch_import.value
+        yield replace(shadowing(shadows), otherwise=Severity.WARNING if is_risk else Severity.INFO)
 
 
 RULES = (shadowed_torch_libraries,)

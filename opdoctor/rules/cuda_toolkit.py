@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from opdoctor.knowledge import cuda
+from opdoctor.knowledge.deepspeed_releases import jit_ignores_arch_list
 from opdoctor.model import versions
 from opdoctor.model.facts import ArchOrigin, Facts, Toolkit
 from opdoctor.model.report import Severity
@@ -106,8 +107,11 @@ def wholeness(facts: Facts, request: Request) -> Iterator[Diagnosis]:
 
 def architectures(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     toolkit, target = _working_toolkit(facts), facts.target_archs.value
+    deepspeed = facts.deepspeed.value
+    ignored = deepspeed is not None and jit_ignores_arch_list(deepspeed.version)
+    reads_the_list = (Need.TARGET_ARCHS if ignored else Need.NVCC,)
     if facts.on_cuda and facts.target_archs.is_absent:
-        yield Diagnosis("arch-list-missing", facts.target_archs.source, needs=(Need.NVCC,))
+        yield Diagnosis("arch-list-missing", facts.target_archs.source, needs=reads_the_list)
     if toolkit is None or target is None:
         return
     if target.origin is ArchOrigin.VARIABLE:
@@ -123,7 +127,7 @@ def architectures(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     if refused := [arch for arch in target.archs if arch.base not in toolkit.archs]:
         origin = target.origin.value
         summary = f"nvcc {toolkit.version} cannot compile for {listed(refused)} (from {origin})"
-        yield Diagnosis("arch-unsupported-by-nvcc", summary, (knows,), needs=(Need.NVCC,))
+        yield Diagnosis("arch-unsupported-by-nvcc", summary, (knows,), needs=reads_the_list)
     elif target.origin is ArchOrigin.GPUS and facts.nvidia.value:
         newer = [gpu for gpu in facts.nvidia.value.capabilities if gpu not in toolkit.archs]
         if newer:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from opdoctor.knowledge import deepspeed_releases
 from opdoctor.model import versions
+from opdoctor.model.arch import arch_list
 from opdoctor.model.facts import ArchOrigin, DeepSpeed, Facts
 from opdoctor.model.report import Severity
 from opdoctor.model.request import Depth, Request
@@ -83,6 +84,18 @@ def prebuilt(trial: Trial, facts: Facts, request: Request) -> Iterator[Diagnosis
         yield Diagnosis("torch-abi-mismatch", summary, stage=Stage.LOADED)
 
 
+def planned_architectures(trial: Trial, facts: Facts, request: Request) -> Iterator[Diagnosis]:
+    """From the job's own flags, since DeepSpeed adds to the list, or ignores it."""
+    nvidia = facts.nvidia.value
+    for gpu in nvidia.capabilities if nvidia and trial.archs and not request.no_device else ():
+        if not any(arch.runs_on(gpu) for arch in trial.archs):
+            summary = (
+                f"DeepSpeed would build for {arch_list(trial.archs)}, "
+                f"which cannot run on this GPU (capability {gpu})"
+            )
+            yield Diagnosis("kernel-arch-mismatch", summary, stage=Stage.RAN)
+
+
 def portability(trial: Trial, facts: Facts, request: Request) -> Iterator[Diagnosis]:
     caveat = Diagnosis("", "", stage=None, certain=False, if_needed=Severity.WARNING)
     if trial.tied_to_this_cpu and request.depth is Depth.BUILD and trial.proven:
@@ -96,4 +109,4 @@ def portability(trial: Trial, facts: Facts, request: Request) -> Iterator[Diagno
 
 
 RULES = (release, accelerator, jit_architectures)
-TRIAL_RULES = (prebuilt, portability)
+TRIAL_RULES = (prebuilt, planned_architectures, portability)

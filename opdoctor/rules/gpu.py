@@ -33,12 +33,6 @@ def _torch_cuda(facts: Facts) -> str | None:
     return facts.torch.value.cuda if facts.torch.value else None
 
 
-def _stops_devices(cause: str, summary: str, *evidence: str, otherwise: Severity) -> Diagnosis:
-    return Diagnosis(
-        cause, summary, evidence, needs=(Need.DEVICE,), stage=Stage.RAN, otherwise=otherwise
-    )
-
-
 def accelerator(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     chosen, variable = facts.accelerator.value, facts.variable("DS_ACCELERATOR")
     if chosen is None:
@@ -135,8 +129,13 @@ def driver(facts: Facts, request: Request) -> Iterator[Diagnosis]:
         cause = next((seen.cause for seen in sightings(nvidia.error)), "gpu-unavailable")
         library = [f"libcuda is {nvidia.libcuda}"] if nvidia.libcuda else []
         severity = Severity.ERROR if torch_cuda else Severity.WARNING
-        yield _stops_devices(
-            cause, f"CUDA does not start: {nvidia.error}", *library, otherwise=severity
+        yield Diagnosis(
+            cause,
+            f"CUDA does not start: {nvidia.error}",
+            tuple(library),
+            needs=(Need.DEVICE,),
+            stage=Stage.RAN,
+            otherwise=severity,
         )
     if nvidia.state is not GpuState.READY or not nvidia.driver_cuda:
         return
@@ -153,7 +152,7 @@ def driver(facts: Facts, request: Request) -> Iterator[Diagnosis]:
         )
     if facts.on_cuda and toolkit and toolkit.version and versions.major(toolkit.version) > newest:
         summary = f"{supports}, but nvcc builds for CUDA {toolkit.version}"
-        yield _stops_devices("driver-too-old", summary, otherwise=Severity.INFO)
+        yield Diagnosis("driver-too-old", summary, needs=(Need.DEVICE, Need.NVCC), stage=Stage.RAN)
 
 
 def code_for_the_gpus(facts: Facts, request: Request) -> Iterator[Diagnosis]:
@@ -177,7 +176,8 @@ def code_for_the_gpus(facts: Facts, request: Request) -> Iterator[Diagnosis]:
                 f"Code for {arch_list(asked.archs)} (from {asked.origin.value}) "
                 f"cannot run on this GPU (capability {gpu})"
             )
-            yield _stops_devices("kernel-arch-mismatch", summary, otherwise=Severity.INFO)
+            needs = (Need.TARGET_ARCHS,)
+            yield Diagnosis("kernel-arch-mismatch", summary, needs=needs, stage=Stage.RAN)
 
 
 RULES = (accelerator, cuda_ops_without_cuda, torch_build, no_device, driver, code_for_the_gpus)

@@ -34,11 +34,21 @@ def _is_named(trial: Trial, facts: Facts, request: Request) -> bool:
     return trial.op == "cpu_adam" or (trial.op == "fused_adam" and facts.on_cuda)
 
 
-def _speaks_for(bundled: Trial, theirs: Trial) -> bool:
+def _targets_fit(facts: Facts) -> bool:
+    target, nvidia, toolkit = facts.target_archs.value, facts.nvidia.value, facts.toolkit
+    if target is None:
+        return False
+    compiles = not (toolkit and toolkit.archs) or all(a.base in toolkit.archs for a in target.archs)
+    gpus = nvidia.capabilities if nvidia else ()
+    return compiles and all(any(arch.runs_on(gpu) for arch in target.archs) for gpu in gpus)
+
+
+def _speaks_for(bundled: Trial, theirs: Trial, facts: Facts) -> bool:
     """The job loads DeepSpeed's op. Ours matters while theirs awaits the same toolchain."""
     if theirs.proven or theirs.installed is not Installed.NO:
         return False
-    return Need.NVCC not in bundled.needs or Need.NVCC in theirs.needs
+    # DeepSpeed reads the list of architectures its own way, and is judged by its own flags.
+    return Need.NVCC not in bundled.needs or (Need.NVCC in theirs.needs and _targets_fit(facts))
 
 
 def needed_trials(trials: Sequence[Trial], facts: Facts, request: Request) -> set[Trial]:
@@ -54,6 +64,6 @@ def needed_trials(trials: Sequence[Trial], facts: Facts, request: Request) -> se
             return True
         if Need.CUDA_ACCELERATOR in trial.needs and not facts.on_cuda:
             return False  # DeepSpeed has a CPU op of that name
-        return request.depth is Depth.BUILD or _speaks_for(trial, theirs)
+        return request.depth is Depth.BUILD or _speaks_for(trial, theirs, facts)
 
     return set(filter(is_needed, trials))

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from opdoctor.knowledge.deepspeed_releases import refuses_cuda_by_name
 from opdoctor.model.facts import Facts
 from opdoctor.model.report import Severity
 from opdoctor.model.request import Request
@@ -68,7 +69,7 @@ def of_trial(trial: Trial, facts: Facts, trials: Sequence[Trial]) -> Diagnosis:
     ):
         more += [crashes.rebuild_of(trial), *crashes.bundled_op_of(trial.op, trials)]
     cause = diagnosis.cause
-    if trial.provider is Provider.DEEPSPEED and trial.installed is Installed.CACHED:
+    if trial.provider is Provider.DEEPSPEED and trial.installed is not Installed.PREBUILT:
         unloadable = cause in (*_BAD_LINKAGE, "op-load-failed") and trial.reuses_build
         cured = trial.rebuild is Rebuild.PASSES and cause != "illegal-instruction"
         if cured or (unloadable and trial.rebuild is not Rebuild.FAILS):
@@ -84,7 +85,11 @@ def _raised_elsewhere(failure: Failure, package: str) -> bool:
 
 def _of_import(package: str, failure: Failure, need: Need, facts: Facts) -> Diagnosis:
     diagnosis = _unless_shadowed(diagnose(package, failure), failure, facts)
-    if diagnosis.cause == "op-load-failed" and _raised_elsewhere(failure, package):
+    version = facts.deepspeed.value.version if facts.deepspeed.value else ""
+    if "RecursionError" in failure.last_words and refuses_cuda_by_name(version):
+        summary = f"DeepSpeed {version} cannot be imported with this DS_ACCELERATOR"
+        diagnosis = replace(diagnosis, cause="accelerator-not-detected", summary=summary)
+    elif diagnosis.cause == "op-load-failed" and _raised_elsewhere(failure, package):
         diagnosis = replace(diagnosis, cause="python-dependency-mismatch")
     elif diagnosis.cause != "op-hang" and diagnosis.cause.startswith(("op-", "torch-abi")):
         diagnosis = replace(diagnosis, cause=f"{package.lower()}-import-failed")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from opdoctor.children.supervisor import Supervisor
 from opdoctor.children.tasks import Deadline
+from opdoctor.model.arch import Arch
 from opdoctor.model.trial import Failure, Step
 
 Flag = tuple[str, ...]  # an option, with its argument where that is a separate word
@@ -46,6 +48,12 @@ class Plan:
 
     def uses(self, option: str) -> bool:
         return any(command.has(option) for command in (*self.compiles, self.link))
+
+    @property
+    def archs(self) -> tuple[Arch, ...]:
+        words = " ".join(word for c in self.compiles for flag in c.flags for word in flag)
+        archs = map(Arch.from_nvcc_name, re.findall(r",code=(\w+)", words))
+        return tuple(sorted({arch for arch in archs if arch}))
 
 
 def argv(program: tuple[str, ...], flags: tuple[Flag, ...], *more: str) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -27,9 +28,11 @@ def job_variables(bench: Bench, folder: Path) -> dict[str, str]:
         "CCACHE_READONLY": "1",
         "CCACHE_NOSTATS": "1",
     }
-    accelerator = bench.request.accelerator
-    if accelerator:
-        variables["DS_ACCELERATOR"] = "cuda" if accelerator == "rocm" else accelerator
+    accelerator = "cuda" if bench.request.accelerator == "rocm" else bench.request.accelerator
+    version = bench.facts.deepspeed.value.version if bench.facts.deepspeed.value else ""
+    refused = accelerator == "cuda" and deepspeed_releases.refuses_cuda_by_name(version)
+    if accelerator and not refused:
+        variables["DS_ACCELERATOR"] = accelerator
     if bench.request.archs:
         variables["TORCH_CUDA_ARCH_LIST"] = arch_list(bench.request.archs)
     return variables
@@ -99,6 +102,10 @@ class Stack(Resident):
             facts = replace(
                 facts, torch=known(torch, "imported"), torch_import=known(True, "imported")
             )
+        if shadows := facts.shadowed_libraries.value:
+            mapped = self.told("libraries") or ()
+            in_effect = tuple(s for s in shadows if os.path.realpath(s.meant) not in mapped)
+            facts = replace(facts, shadowed_libraries=known(in_effect, "LD_LIBRARY_PATH"))
         if failure := self.deepspeed_failure:
             return replace(facts, deepspeed_import=absent(failure.last_words))
         if self._with_deepspeed and facts.deepspeed.value and (told := self.told("deepspeed")):

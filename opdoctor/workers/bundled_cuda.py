@@ -9,6 +9,7 @@ import itertools
 from . import abi, reference
 from .cases import Case, DeviceBuffer, hyper
 from .channel import Channel
+from .gpu_turn import wait_for_turn
 
 _STEPS = range(1, reference.STEPS + 1)
 # Small, so that a short tensor reuses each pinned buffer several times.
@@ -27,6 +28,9 @@ def copy_back(channel: Channel, library: str, kernel: str, devices: list[int]) -
     cuda, cpu = abi.Library(library), abi.Library(kernel)
     produce = ctypes.cast(cpu.function("od_cpu_step_tile"), ctypes.c_void_p)
     on_device = functools.partial(DeviceBuffer, cuda)
+    if devices:
+        channel.step("run")
+        wait_for_turn()
     for device in devices:
         channel.step("run", f"GPU {device}")
         cuda.call("od_device_select", device)
@@ -52,6 +56,9 @@ def fused_adam(channel: Channel, library: str, devices: list[int]) -> None:
     channel.step("load")
     cuda = abi.Library(library)
     on_device = functools.partial(DeviceBuffer, cuda)
+    if devices:
+        channel.step("run")
+        wait_for_turn()
     for device, rule in itertools.product(devices, ("adam", "adamw")):
         channel.step("run", f"GPU {device}")
         cuda.call("od_device_select", device)

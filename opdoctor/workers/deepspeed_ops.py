@@ -13,6 +13,7 @@ from typing import Any
 from . import jit
 from .channel import Channel
 from .deepspeed_checks import CHECKS, NotRun
+from .gpu_turn import wait_for_turn
 from .mappings import mapped_libraries
 
 _background: list[threading.Thread] = []
@@ -116,10 +117,12 @@ def plan(builder: Any, host_ops: list[str]) -> dict[str, Any]:
 
 
 def _run(channel: Channel, op: str, module: Any, device: str | None, folder: str) -> None:
-    channel.report(libraries=mapped_libraries())
+    channel.report(libraries=mapped_libraries(), has_check=op in CHECKS)
     if device is None or op not in CHECKS:
         return
     channel.step("run")
+    if device != "cpu":
+        wait_for_turn()
     try:
         channel.report(note=CHECKS[op](channel, module, device, folder))
     except NotRun as reason:
@@ -128,6 +131,9 @@ def _run(channel: Channel, op: str, module: Any, device: str | None, folder: str
 
 def reuse(channel: Channel, op: str, cache: str, device: str | None, folder: str) -> None:
     """Loads an op that is prebuilt, or cached and up to date, and writes nothing to the cache."""
+    channel.step("import", "deepspeed")
+    if not _background:  # a fork has it already
+        fetch_cpu_info_early()
     from deepspeed.ops.op_builder.builder import OpBuilder
 
     def import_cached(builder: Any, *_: Any, **__: Any) -> Any:

@@ -144,3 +144,14 @@ def test_a_package_that_is_not_installed(machine, site):
     finished = machine.run("report", "--quick", "--package", "fast_atn")
     assert finished.returncode == 2
     assert "Did you mean fast-attn?" in finished.stderr
+
+
+@needs.module("torch")
+def test_a_harmless_shadow_does_not_hide_the_real_cause(machine, site):
+    link(site / "fast_attn/libhelper.so", "int helper() { return 1; }")
+    link(machine.folder / "libhelper.so", "int helper() { return 2; }")
+    flags = (f"-L{site}/fast_attn", "-lhelper", "-Wl,--enable-new-dtags,-rpath,$ORIGIN/fast_attn")
+    source = "int helper(); namespace c10 { int gone(); } int used = helper() + c10::gone();"
+    link(site / "fast_cuda.so", MODULE + source, *flags)
+    machine.python, machine.env["LD_LIBRARY_PATH"] = sys.executable, str(machine.folder)
+    assert examine(machine)[0].errors == ["torch-abi-mismatch"]

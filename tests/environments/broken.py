@@ -324,3 +324,8 @@ def jit_that_ignores_the_arch_list(stack):
 @fault("python-dependency-mismatch", "intel_extension_for_pytorch", ("legacy",))
 def cpu_accelerator_that_needs_ipex(stack):
     stack.env["DS_ACCELERATOR"] = "cpu"
+
+
+@fault("accelerator-not-detected", "RecursionError", ("legacy",), fixable=True)
+def release_that_chokes_on_its_own_default(stack):
+    stack.env["DS_ACCELERATOR"] = "cuda"

@@ -115,7 +115,9 @@ class Stack(Machine):
 
     def for_cuda(self, toolkit="nvcc-13.0", archs="8.0", wheel_headers=True):
         """A toolkit with only nvcc and cudart, completed by the headers in torch's wheels."""
-        self.env.update(DS_ACCELERATOR="cuda", CUDA_HOME=str(installed(toolkit)))
+        self.env["CUDA_HOME"] = str(installed(toolkit))
+        if self.name != "legacy":  # which chooses cuda by itself
+            self.env["DS_ACCELERATOR"] = "cuda"
         if archs:
             self.env["TORCH_CUDA_ARCH_LIST"] = archs
         if wheel_headers:

@@ -105,3 +105,10 @@ def test_a_bare_toolkit_builds_fused_adam_with_the_headers_in_torchs_wheels(stac
     status, output = healthy.job("fused_adam")
     assert status == 0
     assert "no work to do" in output
+
+
+@slow
+def test_asking_for_cuda_does_not_break_a_release_that_refuses_it_by_name(stack):
+    report = stack("legacy").report("--op", "cpu_adam", "--accelerator", "cuda", "--no-device")
+    assert report.fact("deepspeed_import") is True
+    assert report.state("cpu_adam", "deepspeed") == ("no", None, "preflight")

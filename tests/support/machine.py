@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.needs import unshare_command
+from tests.support.needs import HAS_GPU, unshare_command
 
 OPDOCTOR = (sys.executable, "-m", "opdoctor")
 
@@ -70,6 +70,9 @@ class Machine:
             "TMPDIR": str(self.temp),
             "XDG_CACHE_HOME": str(self.cache),
         }
+        if HAS_GPU:  # the driver and toolkit may be found only through these
+            inherited = ("LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_VISIBLE_DEVICES", "PYTHONPATH")
+            self.env.update({name: os.environ[name] for name in inherited if name in os.environ})
         self._prelude = []
         self._private_mounts = False
         if unshare_command():  # or a test container's own small /dev/shm would raise alarms

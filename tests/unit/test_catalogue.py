@@ -30,6 +30,7 @@ SHOWN = {
         "AttributeError: module 'torch.library' has no attribute 'custom_op'",
         "ValueError: numpy.dtype size changed, may indicate binary incompatibility.",
         "RuntimeError: 0 active drivers ([]). There should only be one.",
+        "ValueError: CPU_Accelerator requires intel_extension_for_pytorch, which is not installed",
         "pydantic.errors.PydanticUserError: A non-annotated attribute was detected",
     ],
     "op-not-built": ["ModuleNotFoundError: No module named 'deepspeed.ops.adam.cpu_adam_op'"],
@@ -211,9 +212,7 @@ def test_remedies_use_only_names_that_exist(cause):
 def test_rules_name_only_causes_in_the_catalogue():
     source = "".join(path.read_text() for path in PACKAGE.glob("rules/*.py"))
     named = set(
-        re.findall(
-            r'(?:Diagnosis\(|\(\s*facts,(?: request,)?|_devices\(|_proof\()\s*"([\w-]+)"', source
-        )
+        re.findall(r'(?:Diagnosis\(|\(\s*facts,(?: request,)?|_proof\()\s*"([\w-]+)"', source)
     )
     assert len(named) > 20
     assert named <= set(causes())

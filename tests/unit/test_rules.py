@@ -4,14 +4,16 @@ from dataclasses import replace
 
 import pytest
 
-from opdoctor.model.facts import Facts, GpuState, Nvidia, absent
+from opdoctor.model.arch import Arch
+from opdoctor.model.facts import DeepSpeed, Facts, GpuState, Nvidia, absent, known
 from opdoctor.model.report import Severity
 from opdoctor.model.request import Request
-from opdoctor.model.trial import Observations, Provider, Trial
+from opdoctor.model.trial import Installed, Observations, Provider, Trial
 from opdoctor.remedies.advice import remedies_for
 from opdoctor.remedies.situation import Situation
 from opdoctor.rules.verdict import judge
 from opdoctor.trials.bundled.ops import PARTS
+from opdoctor.trials.deepspeed.rows import needs_of
 from tests.unit.described import gcc, gpu_node, host, nvidia, python, toolkit, torch
 
 UNTRIED = Observations(tuple(Trial(Provider.BUNDLED, p.op, p.name, p.needs) for p in PARTS))
@@ -162,3 +164,26 @@ def test_a_rocm_torch_makes_cuda_mean_rocm():
     facts = gpu_node(Request(accelerator="cuda"), torch=rocm, nvidia=NO_GPU)
     assert facts.accelerator.value.name == "rocm"
     assert alarms(facts) == {}
+
+
+def errors_with_deepspeeds(facts, **fields):
+    facts = replace(facts, deepspeed=known(DeepSpeed("0.20.3", "/env/deepspeed"), "test"))
+    builds = fields.get("installed") is None
+    needs = needs_of(facts, "fused_adam", builds=builds, device=True, plan=None)
+    theirs = Trial(Provider.DEEPSPEED, "fused_adam", "kernel", needs, **fields)
+    _, findings = judge(
+        facts, Request(ops=("fused_adam",)), Observations((*UNTRIED.trials, theirs))
+    )
+    return [finding.id for finding in findings if finding.severity is Severity.ERROR]
+
+
+def test_deepspeeds_op_is_judged_by_its_own_architectures():
+    facts = gpu_node(environment={"TORCH_CUDA_ARCH_LIST": "8.0"}, nvidia=nvidia("9.0"))
+    assert errors_with_deepspeeds(facts, archs=(Arch(8, 0), Arch(8, 0, ptx=True))) == []
+    assert errors_with_deepspeeds(facts, archs=(Arch(8, 0),)) == ["kernel-arch-mismatch"]
+
+
+def test_an_nvcc_too_new_for_the_driver_spares_a_prebuilt_op():
+    facts = gpu_node(toolkits=(toolkit("13.0"),))
+    assert errors_with_deepspeeds(facts, installed=Installed.PREBUILT) == []
+    assert errors_with_deepspeeds(facts) == ["driver-too-old"]

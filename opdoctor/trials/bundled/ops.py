@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from opdoctor.model.trial import Need
 
 _CPU = frozenset({Need.PYTHON, Need.COMPILER, Need.OPENMP})
-_CUDA = frozenset({Need.PYTHON, Need.COMPILER, Need.CUDA_ACCELERATOR, Need.NVCC, Need.DEVICE})
+_CUDA = frozenset(
+    {Need.PYTHON, Need.COMPILER, Need.CUDA_ACCELERATOR, Need.NVCC, Need.TARGET_ARCHS, Need.DEVICE}
+)
 _AIO = frozenset({Need.PYTHON, Need.COMPILER, Need.LIBAIO})
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from opdoctor.children import tasks
 from opdoctor.children.tasks import Deadline
 from opdoctor.children.worker import Reply, run_worker
+from opdoctor.files import names_in
 from opdoctor.model.request import Depth
 from opdoctor.model.trial import Ending, Failure, Installed, Need, Rebuild, Step, Trial
 from opdoctor.trials.bench import Bench
@@ -69,12 +70,13 @@ class FullTrials:
     def _prove(self, trial: Trial) -> Trial:
         result, root = self._attempt(trial, clean=False)
         if result.failure and result.failure.step not in (Step.START, Step.IMPORT):
-            if trial.installed is Installed.NO:
+            from_nothing = not any(names_in(folder.path) for folder in trial.folders)
+            if from_nothing and trial.installed is not Installed.PREBUILT:
                 return replace(result, rebuild=Rebuild.FAILS)
             again, root = self._attempt(trial, clean=True)
             result = replace(result, rebuild=Rebuild.FAILS if again.failure else Rebuild.PASSES)
             # A clean build can replace a cached one, but DeepSpeed would ignore it for a prebuilt.
-            if self._keeps and not again.failure and trial.installed is Installed.CACHED:
+            if self._keeps and not again.failure and trial.installed is not Installed.PREBUILT:
                 result = again
         return self._keep(result, root) if self._keeps and not result.failure else result
 

@@ -10,13 +10,16 @@ from opdoctor.model.disk import Binary
 from opdoctor.model.trial import NO_DEVICE, Need, Stage, Step, Trial
 from opdoctor.trials.bench import Bench
 from opdoctor.trials.canary import with_failed_command
+from opdoctor.trials.deepspeed.rows import accelerator_of
+
+_NO_REFERENCE = "loaded: no reference to run"
 
 
 def device_for(bench: Bench, trial: Trial) -> str | None:
-    """Where to run the op's check. None when it needs a GPU and there is none."""
-    if Need.DEVICE not in trial.needs:
-        return "cpu"
-    return f"cuda:{bench.devices[0]}" if bench.devices else None
+    """For the op's check. A host op runs regardless, and uses a GPU only for a copy-back."""
+    if bench.devices and accelerator_of(bench.facts) == "cuda":
+        return f"cuda:{bench.devices[0]}"
+    return None if Need.DEVICE in trial.needs else "cpu"
 
 
 def examined(bench: Bench, path: str, reply: Reply) -> Binary:
@@ -29,7 +32,7 @@ def examined(bench: Bench, path: str, reply: Reply) -> Binary:
     return inspect_binary(path, process, failed_to_load=failed)
 
 
-def after(trial: Trial, reply: Reply, why_not_run: str = NO_DEVICE) -> Trial:
+def after(trial: Trial, reply: Reply) -> Trial:
     if failure := reply.failure:
         reached = trial.reached
         if failure.step is Step.LOAD:
@@ -41,7 +44,5 @@ def after(trial: Trial, reply: Reply, why_not_run: str = NO_DEVICE) -> Trial:
         return replace(trial, note=reply.data["not_loaded"])
     if Step.COMPARE in reply.steps:
         return replace(trial, reached=Stage.RAN, note=reply.data["note"])
-    note = reply.data.get("note") or why_not_run
-    if trial.goal is Stage.LOADED and not (Need.DEVICE in trial.needs and note == NO_DEVICE):
-        note = "loaded: no reference to run"
+    note = reply.data.get("note") or (NO_DEVICE if reply.data["has_check"] else _NO_REFERENCE)
     return replace(trial, reached=Stage.LOADED, note=note)

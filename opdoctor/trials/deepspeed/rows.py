@@ -60,7 +60,9 @@ def needs_of(
         needs |= {Need.DEVICE, Need.CUDA_ACCELERATOR}
     if builds:
         needs |= _TO_BUILD
-        if device and not (facts.torch.value and facts.torch.value.hip):
+        # A host op can have CUDA parts: cpu_adam's copy-back, up to DeepSpeed 0.14.2.
+        uses_nvcc = any(command.is_cuda for command in plan.compiles) if plan else device
+        if uses_nvcc and not (facts.torch.value and facts.torch.value.hip):
             needs |= _TO_BUILD_FOR_CUDA
         if plan.uses("-laio") if plan else op in ("async_io", "gds"):
             needs.add(Need.LIBAIO)
@@ -70,7 +72,6 @@ def needs_of(
 
 
 def is_device_op(facts: Facts, op: str) -> bool:
-    """A guess from the name, for when its builder has not been asked."""
     return accelerator_of(facts) != "cpu" and not deepspeed_releases.runs_on_host(op)
 
 

@@ -9,12 +9,13 @@ from typing import Any
 
 from opdoctor.children import tasks
 from opdoctor.children.tasks import Deadline
+from opdoctor.children.worker import run_worker
 from opdoctor.knowledge.deepspeed_releases import is_placeholder
 from opdoctor.model.request import Depth
-from opdoctor.model.trial import Failure, Installed, Need, Stage, Step, Trial
+from opdoctor.model.trial import Failure, Installed, Stage, Step, Trial
 from opdoctor.trials.bench import Bench
 from opdoctor.trials.deepspeed import rows, user_cache
-from opdoctor.trials.deepspeed.full import FullTrials
+from opdoctor.trials.deepspeed.full import FullTrials, compiler_slots
 from opdoctor.trials.deepspeed.loaded import after, device_for, examined
 from opdoctor.trials.deepspeed.preflight import preflight
 from opdoctor.trials.ninja_plan import Plan, read_plan
@@ -52,7 +53,8 @@ class DeepSpeedTrials:
 
         ready = [t for t in trials if t.reached is Stage.PREFLIGHT]
         if bench.request.depth is Depth.DEFAULT:
-            tried = [self._reused(trial) for trial in ready if trial.reuses_build]
+            built = [trial for trial in ready if trial.reuses_build]
+            tried = tasks.side_by_side(self._reused, built, compiler_slots(bench, cuda=False))
         else:
             usable = [t for t in ready if not any(folder.stops_the_job for folder in t.folders)]
             tried = FullTrials(bench, usable).run()
@@ -66,10 +68,7 @@ class DeepSpeedTrials:
         facts, request = self._bench.facts, self._bench.request
         folders = [Path(told[key]) for key in ("folder", "dependency") if key in told]
         trial = rows.untried(facts, op, "", [folder.name for folder in folders[1:]])
-        device = (
-            told["device_code"] if told["device_code"] is not None else rows.is_device_op(facts, op)
-        )
-        device = bool(device) and rows.accelerator_of(facts) != "cpu"
+        device = rows.is_device_op(facts, op) and told["device_code"] is not False
         if told.get("untested"):
             needs = rows.needs_of(facts, op, builds=False, device=True, plan=None)
             return replace(trial, needs=needs, note="untested on this accelerator")
@@ -89,6 +88,7 @@ class DeepSpeedTrials:
                 trial = replace(
                     trial,
                     reuses_build=self._is_up_to_date(folders, deadline),
+                    archs=plan.archs,
                     tied_to_this_cpu=plan.uses("-march=native") or plan.uses("-mcpu=native"),
                     lacks_gpu_support=told["cpu_only_build"] and facts.on_cuda and not device,
                 )
@@ -118,19 +118,21 @@ class DeepSpeedTrials:
     def _reused(self, trial: Trial) -> Trial:
         """What is built already costs nothing to load, so even the default report does."""
         bench, cache = self._bench, self._bench.facts.extension_cache.value
-        # CUDA does not survive a fork, and next to a GPU even host ops may call it.
+        arguments = {
+            "op": trial.op,
+            "cache": cache.path if cache else "",
+            "device": device_for(bench, trial),
+            "folder": str(self._stack.folder),
+        }
         nvidia = bench.facts.nvidia.value
-        beside_gpu = bool(nvidia and nvidia.visible)
-        device = None if beside_gpu else device_for(bench, trial)
-        reply = self._stack.ask(
-            "deepspeed_ops.reuse",
-            op=trial.op,
-            cache=cache.path if cache else "",
-            device=device,
-            folder=str(self._stack.folder),
-        )
-        only_loaded = beside_gpu and not (Need.DEVICE in trial.needs and bench.request.no_device)
-        trial = after(trial, reply, "loaded, not yet run") if only_loaded else after(trial, reply)
+        if bench.python and trial.goal is Stage.RAN and nvidia and nvidia.visible:
+            # CUDA does not survive a fork, and next to a GPU even host ops may call it.
+            deadline = Deadline(bench.request.time_for(SECONDS_PER_STEP))
+            task = (bench.python, "deepspeed_ops.reuse", arguments, deadline)
+            reply = run_worker(bench.supervisor, *task, variables=self._stack.variables)
+        else:
+            reply = self._stack.ask("deepspeed_ops.reuse", **arguments)
+        trial = after(trial, reply)
         if trial.artefact:
             trial = replace(trial, binaries=(examined(bench, trial.artefact, reply),))
         return trial
