@@ -329,3 +329,8 @@ def cpu_accelerator_that_needs_ipex(stack):
 @fault("accelerator-not-detected", "RecursionError", ("legacy",), fixable=True)
 def release_that_chokes_on_its_own_default(stack):
     stack.env["DS_ACCELERATOR"] = "cuda"
+
+
+@fault("cuda-version-mismatch", "CUDAMismatchException", ("legacy",))
+def cpu_op_refused_over_a_toolkit_that_it_would_not_use(stack):
+    stack.env["CUDA_HOME"] = str(installed("nvcc-13.0"))

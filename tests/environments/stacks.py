@@ -46,6 +46,8 @@ class Stack(Machine):
         self.env["PATH"] = f"{Path(python).parent}:{os.environ['PATH']}"
         self.extensions = folder / "extensions"
         self.env["TORCH_EXTENSIONS_DIR"] = str(self.extensions)
+        if name == "legacy":  # which checks the toolkit even for its CPU ops
+            self.env["CUDA_HOME"] = str(installed("nvcc-12.1"))
         if name == "older":
             self.env["PYTHONPATH"] = str(installed("deepspeed-0.16.9"))
 

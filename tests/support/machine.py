@@ -71,7 +71,7 @@ class Machine:
             "XDG_CACHE_HOME": str(self.cache),
         }
         if HAS_GPU:  # the driver and toolkit may be found only through these
-            inherited = ("LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_VISIBLE_DEVICES", "PYTHONPATH")
+            inherited = ("LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_VISIBLE_DEVICES")
             self.env.update({name: os.environ[name] for name in inherited if name in os.environ})
         self._prelude = []
         self._private_mounts = False
