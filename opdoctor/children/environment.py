@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Mapping
+from importlib.util import find_spec
 
 
 def same_folder(first: str, second: str) -> bool:
@@ -13,10 +14,11 @@ def job_environment(ours: Mapping[str, str], python: str) -> dict[str, str]:
     environment = dict(ours)
 
     # uvx puts opdoctor's own scripts on PATH, and the ninja among them would hide a missing one.
+    # An environment that has torch is no such tool folder: the user put it on PATH.
     scripts = os.path.dirname(sys.executable)
     private = sys.prefix != sys.base_prefix and not same_folder(os.path.dirname(python), scripts)
     activated = same_folder(ours.get("VIRTUAL_ENV") or os.devnull, sys.prefix)
-    if private and not activated and "PATH" in environment:
+    if private and not activated and "PATH" in environment and not find_spec("torch"):
         folders = environment["PATH"].split(os.pathsep)
         environment["PATH"] = os.pathsep.join(f for f in folders if not same_folder(f, scripts))
 

@@ -42,6 +42,6 @@ def crash_lines(output: str) -> list[str]:
         for frame in map(_FRAME.match, clean_lines(stack))
         if frame and not frame["file"].startswith("<frozen")
     ]
-    ours = re.compile(r"/workers/(launch|channel)\.py")
-    frames = [frame for frame in frames if not ours.search(frame)]
-    return [shortened(line) for line in (*clean_lines(before)[-2:], *frames[:_MOST_FRAMES])]
+    theirs = [frame for frame in frames if "/opdoctor/workers/" not in frame]
+    said = [line for line in clean_lines(before) if "warning" not in line.lower()]
+    return [shortened(line) for line in (*said[-2:], *(theirs[:_MOST_FRAMES] or frames[:1]))]

@@ -209,7 +209,10 @@ def test_opdoctors_own_ninja_does_not_hide_a_missing_one(machine):
     machine.drop_from_path("ninja")
     machine.env["PATH"] = f"{Path(sys.executable).parent}:{machine.env['PATH']}"
     assert shutil.which("ninja", path=machine.env["PATH"])
-    assert machine.report("--quick").json["facts"]["ninja"]["state"] == "absent"
+    as_a_tool = "import sys; sys.modules['torch'] = None; import opdoctor.__main__"
+    arguments = ("report", "--quick", "--format", "json", "--python", machine.python)
+    report = Report(machine.execute(sys.executable, "-c", as_a_tool, *arguments))
+    assert report.json["facts"]["ninja"]["state"] == "absent"
 
 
 @needs.module("torch")
