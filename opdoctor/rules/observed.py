@@ -9,7 +9,7 @@ from dataclasses import replace
 from opdoctor.knowledge.deepspeed_releases import refuses_cuda_by_name
 from opdoctor.model.facts import Facts
 from opdoctor.model.report import Severity
-from opdoctor.model.request import Request
+from opdoctor.model.request import Depth, Request
 from opdoctor.model.trial import (
     Ending,
     Failure,
@@ -102,7 +102,17 @@ def of_the_stack(observed: Observations, facts: Facts, request: Request) -> Iter
     if observed.torch_import:
         yield _of_import("torch", observed.torch_import, Need.TORCH, facts)
     if observed.deepspeed_import:
-        yield _of_import("DeepSpeed", observed.deepspeed_import, Need.DEEPSPEED, facts)
+        diagnosis = _of_import("DeepSpeed", observed.deepspeed_import, Need.DEEPSPEED, facts)
+        # Some releases call the GPU as they are imported. That says nothing about the job's node.
+        if diagnosis.cause == "driver-missing" and (request.no_device or request.accelerator):
+            diagnosis = replace(
+                diagnosis,
+                summary="This DeepSpeed needs a GPU to be imported for cuda, so no op was tried",
+                certain=False,
+                if_needed=Severity.ERROR if request.depth is Depth.BUILD else Severity.WARNING,
+                otherwise=Severity.WARNING,
+            )
+        yield diagnosis
     if failure := observed.canary:
         diagnosis = _unless_shadowed(diagnose("a small torch extension", failure), failure, facts)
         if _is_crash(failure):

@@ -312,6 +312,11 @@ def cuda_accelerator_on_a_cpu_torch(stack):
 
 @fault("cxx-standard-too-old", "C++20 or later", ("cuda",))
 def deepspeed_older_than_its_torch(stack):
+    stack.env["PYTHONPATH"] = str(installed("deepspeed-0.16.9"))
+
+
+@fault("driver-missing", "Found no NVIDIA driver", ("cuda",))
+def release_that_calls_the_gpu_on_import(stack):
     stack.for_cuda()
     stack.env["PYTHONPATH"] = str(installed("deepspeed-0.16.9"))
 

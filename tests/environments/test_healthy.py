@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.environments.stacks import Stack
+from tests.environments.stacks import Stack, installed
 from tests.support import needs
 
 pytestmark = [needs.compiler, needs.no_gpu]
@@ -112,3 +112,13 @@ def test_asking_for_cuda_does_not_break_a_release_that_refuses_it_by_name(stack)
     report = stack("legacy").report("--op", "cpu_adam", "--accelerator", "cuda", "--no-device")
     assert report.fact("deepspeed_import") is True
     assert report.state("cpu_adam", "deepspeed") == ("no", None, "preflight")
+
+
+@slow
+def test_a_release_that_needs_a_gpu_to_be_imported_is_untested_on_a_build_machine(stack):
+    builder = stack("cuda")
+    builder.for_cuda()
+    builder.env["PYTHONPATH"] = str(installed("deepspeed-0.16.9"))
+    report = builder.report("--op", "cpu_adam", "--no-device")
+    assert (report.errors, report.alarms) == ([], ["driver-missing"])
+    assert report.op("cpu_adam", "deepspeed")["compatible"] is None
