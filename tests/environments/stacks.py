@@ -46,8 +46,10 @@ class Stack(Machine):
         self.env["PATH"] = f"{Path(python).parent}:{os.environ['PATH']}"
         self.extensions = folder / "extensions"
         self.env["TORCH_EXTENSIONS_DIR"] = str(self.extensions)
-        if name == "legacy":  # which checks the toolkit even for its CPU ops
-            self.env["CUDA_HOME"] = str(installed("nvcc-12.1"))
+        if name == "legacy":  # with no GPU, its CPU ops build only if it finds no toolkit either
+            self.drop_from_path("nvcc")
+            if os.path.islink("/usr/local/cuda"):
+                self.hide("/usr/local/cuda")
         if name == "older":
             self.env["PYTHONPATH"] = str(installed("deepspeed-0.16.9"))
 

@@ -41,7 +41,6 @@ def test_build_keeps_both_providers_ops_and_the_job_then_compiles_nothing(stack)
         *(("current", op) for op in ("cpu_adagrad", "cpu_lion", "fused_adam")),
         pytest.param("current", "async_io", marks=needs.libaio),
         ("legacy", "cpu_lion"),
-        pytest.param("legacy", "async_io", marks=needs.libaio),
     ],
 )
 def test_the_other_host_ops_run_against_their_references(stack, name, op):

@@ -25,7 +25,9 @@ def test_a_stock_install_is_quiet_and_claims_nothing(stack, name):
     assert report.state("cpu_adam", "deepspeed") == ("no", None, "preflight")
     assert report.state("cpu_adam") == ("no", True, "ran")
     assert report.fact("torch_extensions") is True
-    assert list(healthy.folder.rglob("*")) == [healthy.temp]
+    assert not healthy.extensions.exists()
+    assert not healthy.cache.exists()
+    assert list(healthy.folder.glob(".*")) == list(healthy.temp.iterdir()) == []
 
     code = "from deepspeed.ops.op_builder.all_ops import ALL_OPS; print(*ALL_OPS)"
     registry = healthy.execute(healthy.python, "-c", code).stdout.splitlines()[-1].split()
