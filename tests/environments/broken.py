@@ -312,7 +312,10 @@ def cuda_accelerator_on_a_cpu_torch(stack):
 
 @fault("cxx-standard-too-old", "C++20 or later", ("cuda",))
 def deepspeed_older_than_its_torch(stack):
-    stack.env["PYTHONPATH"] = str(installed("deepspeed-0.16.9"))
+    stack.for_cuda()
+    (stack.folder / "site").mkdir()
+    (stack.folder / "site/triton.py").write_text("raise ImportError")  # or the import needs a GPU
+    stack.env["PYTHONPATH"] = f"{installed('deepspeed-0.16.9')}:{stack.folder / 'site'}"
 
 
 @fault("driver-missing", "Found no NVIDIA driver", ("cuda",))

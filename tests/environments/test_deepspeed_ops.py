@@ -40,7 +40,6 @@ def test_build_keeps_both_providers_ops_and_the_job_then_compiles_nothing(stack)
     [
         *(("current", op) for op in ("cpu_adagrad", "cpu_lion", "fused_adam")),
         pytest.param("current", "async_io", marks=needs.libaio),
-        ("legacy", "cpu_lion"),
     ],
 )
 def test_the_other_host_ops_run_against_their_references(stack, name, op):
@@ -48,6 +47,15 @@ def test_the_other_host_ops_run_against_their_references(stack, name, op):
     built = machine.build(op, "--provider", "deepspeed")
     assert built.state(op, "deepspeed") == ("cached", True, "ran"), built
     assert machine.report("--op", op).state(op, "deepspeed") == ("cached", True, "ran")
+
+
+@pytest.mark.slow
+@needs.x86
+def test_the_wrong_step_size_in_an_old_cpu_lion_is_caught(stack):
+    """Its AVX loop takes the sign with the mask -1.0f where it means -0.0f."""
+    built = stack("legacy").build("cpu_lion", "--provider", "deepspeed")
+    assert (built.status, built.errors) == (1, ["op-wrong-result"])
+    assert "weights[" in built.text_of("op-wrong-result")
 
 
 def test_a_crash_after_a_build_comes_with_its_circumstances_and_build_cures_it(stack):
