@@ -310,12 +310,10 @@ def cuda_accelerator_on_a_cpu_torch(stack):
     stack.env.update(DS_ACCELERATOR="cuda", TORCH_CUDA_ARCH_LIST="8.0")
 
 
-@fault("cxx-standard-too-old", "C++20 or later", ("cuda",))
+@cuda_fault("cxx-standard-too-old", "C++20 or later")
 def deepspeed_older_than_its_torch(stack):
     stack.for_cuda()
-    (stack.folder / "site").mkdir()
-    (stack.folder / "site/triton.py").write_text("raise ImportError")  # or the import needs a GPU
-    stack.env["PYTHONPATH"] = f"{installed('deepspeed-0.16.9')}:{stack.folder / 'site'}"
+    stack.env["PYTHONPATH"] = str(installed("deepspeed-0.19.5"))
 
 
 @fault("driver-missing", "Found no NVIDIA driver", ("cuda",))
