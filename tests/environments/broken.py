@@ -310,10 +310,9 @@ def cuda_accelerator_on_a_cpu_torch(stack):
     stack.env.update(DS_ACCELERATOR="cuda", TORCH_CUDA_ARCH_LIST="8.0")
 
 
-@cuda_fault("cxx-standard-too-old", "C++20 or later", op="quantizer")
-def deepspeed_older_than_its_torch(stack):
-    stack.for_cuda()
-    stack.env["PYTHONPATH"] = str(installed("deepspeed-0.19.5"))
+@fault("cxx-standard-too-old", "C++20 or later", ("cuda",))
+def compiler_wrapper_that_pins_an_old_standard(stack):
+    stack.env["CXX"] = stack.script("g++", 'exec /usr/bin/g++ "$@" -std=c++17 -Wfatal-errors')
 
 
 @fault("driver-missing", "Found no NVIDIA driver", ("cuda",))

@@ -46,6 +46,7 @@ SHOWN = {
     "op-requirement-missing": [
         "RuntimeError: Unable to JIT load the gds op due to it not being compatible due to hardware",
         "RuntimeError: Unable to load x op due to no compute capabilities remaining after filtering",
+        "ModuleNotFoundError: No module named 'dskernels'",
         "ValueError: Didn't find CCL_ROOT, install oneCCL",
     ],
     "memlock-too-low": ["mlock failed to allocate 1048576 bytes with error no 12"],
