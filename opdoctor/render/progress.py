@@ -54,7 +54,8 @@ def plain_progress() -> Iterator[Update]:
     lock = threading.Lock()
 
     def update(task: str, activity: str | None) -> None:
-        if activity is not None:
+        # These come before op names are checked, and a bad name gets one line and no more.
+        if activity not in (None, "probing", "importing"):
             with lock:
                 print(printable(f"opdoctor: {task}: {activity}"), file=sys.stderr, flush=True)
 

@@ -58,7 +58,7 @@ def test_the_wrong_step_size_in_an_old_cpu_lion_is_caught(stack):
     assert "weights[" in built.text_of("op-wrong-result")
 
 
-def test_a_crash_after_a_build_comes_with_its_circumstances_and_build_cures_it(stack):
+def test_a_crash_after_a_build_comes_with_its_circumstances(stack):
     machine = stack()
     twin = machine.folder / "elsewhere/libgomp-0123abcd.so.1"
     twin.parent.mkdir()
@@ -80,12 +80,9 @@ def test_a_crash_after_a_build_comes_with_its_circumstances_and_build_cures_it(s
         assert words in report.text_of("op-segfault")
     assert report.op("cpu_adam", "deepspeed")["findings"] == ["op-segfault"]
 
-    assert machine.build("cpu_adam", "--provider", "deepspeed").status == 0
-    assert machine.job()[0] == 0
-
 
 @pytest.mark.slow
-def test_deep_finds_that_a_clean_rebuild_survives_and_leaves_the_cache_alone(stack):
+def test_deep_finds_that_a_clean_rebuild_survives_and_only_build_replaces_the_cache(stack):
     machine = stack()
     machine.relink(machine.warm() / "cpu_adam.so", faults.SEGFAULT)
     before = snapshot(machine.extensions)
@@ -94,6 +91,9 @@ def test_deep_finds_that_a_clean_rebuild_survives_and_leaves_the_cache_alone(sta
     assert "a clean rebuild survives" in report.text_of("stale-build-cache")
     assert report.op("cpu_adam", "deepspeed")["compatible"] is False
     assert snapshot(machine.extensions) == before
+
+    assert machine.build("cpu_adam", "--provider", "deepspeed").status == 0
+    assert machine.job()[0] == 0
 
 
 @pytest.mark.parametrize("sign", [signal.SIGTERM, signal.SIGKILL])
