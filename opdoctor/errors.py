@@ -1,5 +1,24 @@
 """Errors that reach the user as one line."""
 
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
 
 class InputError(Exception):
     """Bad usage or unreadable input. The command exits with status 2."""
+
+
+def check_names(
+    wanted: Iterable[str], names: Iterable[str], noun: str, otherwise: str = ""
+) -> None:
+    """Raises InputError for the first that is not among `names`, with the likeliest ones."""
+    names = list(dict.fromkeys(names))
+    for name in wanted:
+        if name not in names:
+            near = [other for other in names if name and name.lower() in other][:3]
+            near = near or difflib.get_close_matches(name.lower(), names, cutoff=0.6)
+            listing = otherwise or f"{noun.capitalize()}s: {', '.join(names)}."
+            hint = f"Did you mean {' or '.join(near)}?" if near else listing
+            raise InputError(f"unknown {noun} {name!r}. {hint}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 
@@ -27,8 +27,12 @@ def search_path(environment: Mapping[str, str], *variables: str) -> list[str]:
     return [folder for value in values for folder in value.split(os.pathsep) if folder]
 
 
+def folder_with(name: str, folders: Iterable[str]) -> str | None:
+    return next((f for f in folders if os.path.exists(os.path.join(f, name))), None)
+
+
 def is_in_any(name: str, folders: list[str]) -> bool:
-    return any(os.path.exists(os.path.join(folder, name)) for folder in folders)
+    return folder_with(name, folders) is not None
 
 
 def look_alike(first: str, second: str) -> bool:

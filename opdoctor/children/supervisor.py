@@ -199,7 +199,7 @@ class Supervisor:
         # Waiting in a thread, because Popen.wait polls when it is given a timeout.
         status = tasks.result_before(tasks.start(child.wait), deadline)
         self._end(child)
-        tasks.result_or_none(draining, _GRACE_SECONDS)  # a daemon may have inherited the pipe
+        tasks.result_before(draining, Deadline(_GRACE_SECONDS))  # a daemon may hold the pipe
         if self._closed:
             raise Closed
         seconds = deadline.seconds if status is None else time.monotonic() - started

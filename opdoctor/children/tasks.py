@@ -40,11 +40,6 @@ def start(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> Future
     return future
 
 
-def result_or_none(future: Future[R], seconds: float) -> R | None:
-    done, _ = wait([future], seconds)
-    return future.result() if done else None
-
-
 def result_before(future: Future[R], deadline: Deadline) -> R | None:
     """Looks at the deadline again now and then, because another thread may move it."""
     while not future.done() and deadline.left:

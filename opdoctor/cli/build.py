@@ -6,15 +6,17 @@ from typing import Any
 
 import click
 
-from opdoctor.cli.options import output_options, request_options
+from opdoctor.cli.options import job_options, output_options, request_options
 from opdoctor.cli.output import Output, progress_for
 from opdoctor.examine import examine
 from opdoctor.model.request import Depth, Request
+from opdoctor.render.formats import REPORT_FORMATS
 
 _EXAMPLES = """\b
 Examples:
   opdoctor build cpu_adam
   opdoctor build cpu_adam --accelerator cuda --arch "8.0;9.0"
+  opdoctor build --config ds_config.json
   opdoctor build --all
 """
 
@@ -22,8 +24,9 @@ Examples:
 @click.command(epilog=_EXAMPLES)
 @click.argument("ops", nargs=-1, metavar="[OP]...")
 @click.option("--all", "everything", is_flag=True, help="Every op for this accelerator.")
+@job_options
 @request_options
-@output_options
+@output_options(REPORT_FORMATS)
 def build(
     everything: bool, format_name: str, redact: bool | None, output: str | None, **fields: Any
 ) -> int:
@@ -31,8 +34,10 @@ def build(
 
     No GPU is needed: a CUDA op is then built and loaded, but not run. Exits with 1 if an op failed.
     """
-    if everything == bool(fields["ops"]):
-        raise click.UsageError("name the ops to build, such as cpu_adam, or else give --all")
+    if everything == bool(fields["ops"] or fields["config"]):
+        raise click.UsageError(
+            "name the ops to build, such as cpu_adam, or --config, or else --all"
+        )
     destination = Output(format_name, redact, output)
     with progress_for(Depth.BUILD) as progress:
         result = examine(Request(Depth.BUILD, **fields), progress)

@@ -13,6 +13,8 @@ import click
 
 from opdoctor import __version__
 from opdoctor.cli.build import build
+from opdoctor.cli.check import check
+from opdoctor.cli.fix import fix
 from opdoctor.cli.report import report
 from opdoctor.errors import InputError
 from opdoctor.render.printable import printable
@@ -37,8 +39,8 @@ def opdoctor(context: click.Context) -> None:
         click.echo(context.get_help())
 
 
-opdoctor.add_command(report)
-opdoctor.add_command(build)
+for command in (report, check, fix, build):
+    opdoctor.add_command(command)
 
 
 def _interrupt(number: int, _: FrameType | None) -> NoReturn:

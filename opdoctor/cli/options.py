@@ -2,32 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import click
 
+from opdoctor.configs.load import load_config
 from opdoctor.knowledge import cuda
-from opdoctor.model.arch import Arch
-from opdoctor.model.request import DEEPSPEED_ACCELERATORS
+from opdoctor.model.request import ACCELERATORS, MOST_RANKS, checked_timeout
 from opdoctor.model.trial import Provider
+from opdoctor.model.units import parse_count
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-_LONGEST_TIMEOUT = 7 * 24 * 3600
 
+def _parsed_by(parse: Callable[[Any], object], default: object = None) -> Callable[..., object]:
+    def callback(_: click.Context, __: click.Parameter, value: object) -> object:
+        try:
+            return default if value is None else parse(value)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from error
 
-def _archs(_: click.Context, __: click.Parameter, text: str | None) -> tuple[Arch, ...]:
-    try:
-        return () if text is None else cuda.parse_arch_list(text)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from error
-
-
-def _timeout(_: click.Context, __: click.Parameter, seconds: float | None) -> float | None:
-    if seconds is not None and not 0 < seconds <= _LONGEST_TIMEOUT:
-        raise click.BadParameter(f"give a number of seconds above 0 and up to {_LONGEST_TIMEOUT}")
-    return seconds
+    return callback
 
 
 def _all_of(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -49,7 +45,7 @@ request_options = _all_of(
     ),
     click.option(
         "--accelerator",
-        type=click.Choice(["auto", *DEEPSPEED_ACCELERATORS, "rocm"], case_sensitive=False),
+        type=click.Choice(["auto", *ACCELERATORS], case_sensitive=False),
         callback=lambda _, __, name: None if name == "auto" else name,
         metavar="auto|cpu|cuda|...",
         help="What the job will run on. Default: DS_ACCELERATOR, else detection.",
@@ -57,7 +53,7 @@ request_options = _all_of(
     click.option(
         "--arch",
         "archs",
-        callback=_archs,
+        callback=_parsed_by(cuda.parse_arch_list, ()),
         metavar="LIST",
         help='GPU architectures to build for, such as "8.0;9.0". Default: TORCH_CUDA_ARCH_LIST, '
         "else the visible GPUs.",
@@ -76,24 +72,63 @@ request_options = _all_of(
     click.option(
         "--timeout",
         type=float,
-        callback=_timeout,
+        callback=_parsed_by(checked_timeout),
         metavar="SECONDS",
         help="How long one probe or trial may take before it counts as a hang.",
     ),
 )
 
-output_options = _all_of(
+job_options = _all_of(
     click.option(
-        "--format",
-        "format_name",
-        type=click.Choice(["text", "json", "markdown"]),
-        default="text",
-        help="Default: text.",
+        "--config",
+        callback=lambda _, __, path: None if path is None else load_config(path),
+        metavar="FILE",
+        help="The job's DeepSpeed config, or Accelerate's YAML. It decides the needed ops.",
     ),
     click.option(
-        "--redact/--no-redact",
-        default=None,
-        help="Remove user and host names. Default: only from markdown. Secrets always go.",
+        "--params",
+        callback=_parsed_by(parse_count),
+        metavar="N",
+        help="The model's trainable parameters, such as 7B, to check the job's memory.",
     ),
-    click.option("-o", "--output", metavar="FILE", help="Write the result to FILE, not stdout."),
+    click.option(
+        "--gpus",
+        type=click.IntRange(1, MOST_RANKS),
+        metavar="N",
+        help="GPUs per node. Default: those visible.",
+    ),
+    click.option("--nodes", type=click.IntRange(1, MOST_RANKS), metavar="N", help="Default: 1."),
 )
+
+gate_options = _all_of(
+    click.option(
+        "--op",
+        "ops",
+        multiple=True,
+        metavar="NAME",
+        help="An op that the job needs. Repeatable. Default: those of --config, else cpu_adam, "
+        "plus fused_adam on cuda.",
+    ),
+    click.option("--strict/--no-strict", default=None, help="Fail on warnings too."),
+    click.option("--ignore", multiple=True, metavar="ID", help="Waive this cause. Repeatable."),
+)
+
+
+def output_options(formats: Sequence[str]) -> Callable[[Command], Command]:
+    return _all_of(
+        click.option(
+            "--format",
+            "format_name",
+            type=click.Choice(formats),
+            default="text",
+            help="Default: text.",
+        ),
+        click.option(
+            "--redact/--no-redact",
+            default=None,
+            help="Remove user and host names. Default: only from markdown. Secrets always go.",
+        ),
+        click.option(
+            "-o", "--output", metavar="FILE", help="Write the result to FILE, not stdout."
+        ),
+    )

@@ -12,11 +12,8 @@ from typing import TextIO
 from opdoctor.errors import InputError
 from opdoctor.model.report import Report
 from opdoctor.model.request import Depth
-from opdoctor.render.json_format import render_json
-from opdoctor.render.markdown import render_markdown
+from opdoctor.render.formats import render
 from opdoctor.render.progress import live_progress, plain_progress
-from opdoctor.render.redaction import redacted
-from opdoctor.render.text import render_text
 from opdoctor.trials.progress import Progress, silent
 
 _WIDEST = 110
@@ -30,7 +27,7 @@ def progress_for(depth: Depth) -> AbstractContextManager[Progress]:
     if depth is not Depth.QUICK and _takes_colour(sys.stderr):
         return live_progress()
     # A log gets progress only where the silence could last minutes.
-    return plain_progress() if depth in (Depth.DEEP, Depth.BUILD) else nullcontext(silent)
+    return nullcontext(silent) if depth in (Depth.QUICK, Depth.DEFAULT) else plain_progress()
 
 
 def _print(text: str) -> None:
@@ -64,16 +61,10 @@ class Output:
             raise InputError(f"-o {self.path}: no permission to write there")
 
     def _render(self, report: Report, *, to_terminal: bool) -> str:
-        hide_names = self.format_name == "markdown" if self.redact is None else self.redact
-        report = redacted(report, names=hide_names)
-        if self.format_name == "json":
-            return render_json(report)
-        if self.format_name == "markdown":
-            return render_markdown(report)
         if not to_terminal:
-            return render_text(report)
-        width = min(_WIDEST, shutil.get_terminal_size().columns)
-        return render_text(report, width=width, colour=_takes_colour(sys.stdout))
+            return render(report, self.format_name, self.redact)
+        width, colour = min(_WIDEST, shutil.get_terminal_size().columns), _takes_colour(sys.stdout)
+        return render(report, self.format_name, self.redact, width=width, colour=colour)
 
     def write(self, report: Report) -> None:
         if self.path is None or self.path == "-":

@@ -6,16 +6,18 @@ from typing import Any
 
 import click
 
-from opdoctor.cli.options import output_options, request_options
+from opdoctor.cli.options import job_options, output_options, request_options
 from opdoctor.cli.output import Output, progress_for
 from opdoctor.examine import examine
 from opdoctor.model.request import Depth, Request
+from opdoctor.render.formats import REPORT_FORMATS
 
 _EXAMPLES = """\b
 Examples:
   opdoctor report
   opdoctor report --op async_io --python ~/envs/train/bin/python
   opdoctor report --accelerator cuda --arch 9.0 --no-device
+  opdoctor report --config ds_config.json --params 7B
   opdoctor report --deep --op cpu_adam
   opdoctor report --package flash_attn --arch 9.0
   opdoctor report --format markdown -o opdoctor.md
@@ -42,8 +44,9 @@ Examples:
     metavar="NAME",
     help="Also examine and load this installed package's binaries, such as flash_attn. Repeatable.",
 )
+@job_options
 @request_options
-@output_options
+@output_options(REPORT_FORMATS)
 def report(
     quick: bool,
     deep: bool,

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
+from opdoctor.errors import check_names
 from opdoctor.knowledge.files import read
 from opdoctor.model.report import Scope
 from opdoctor.resources import CHECKS
@@ -26,6 +27,11 @@ class RemedyTemplate:
     set: Mapping[str, str] = field(default_factory=dict)
     prepend: Mapping[str, str] = field(default_factory=dict)
     append: Mapping[str, str] = field(default_factory=dict)
+    link_libraries: bool = False
+    cost: str | None = None
+    inquiry: bool = False
+    replaces: str | None = None
+    torch_cuda: str | None = None
 
 
 @dataclass(frozen=True)
@@ -47,19 +53,36 @@ def _remedy(entry: Mapping[str, Any]) -> RemedyTemplate:
     return RemedyTemplate(**{**_frozen(entry), "scope": scope})
 
 
+def _files() -> list[dict[str, Any]]:
+    return [read(f"causes/{path.name}") for path in sorted(CHECKS.glob("causes/*.toml"))]
+
+
+@cache
+def _shared() -> dict[str, Any]:
+    return {name: group for file in _files() for name, group in file.get("shared", {}).items()}
+
+
+def _remedies(entries: Iterable[Mapping[str, Any]]) -> tuple[RemedyTemplate, ...]:
+    groups = (shared_remedies(e["use"]) if "use" in e else (_remedy(e),) for e in entries)
+    return tuple(remedy for group in groups for remedy in group)
+
+
+@cache
+def shared_remedies(name: str) -> tuple[RemedyTemplate, ...]:
+    return _remedies(_shared()[name])
+
+
 @cache
 def causes() -> Mapping[str, Cause]:
-    files = [read(f"causes/{path.name}") for path in sorted(CHECKS.glob("causes/*.toml"))]
-    shared = {name: group for file in files for name, group in file.get("shared", {}).items()}
     catalogue: dict[str, Cause] = {}
-    for entry in (entry for file in files for entry in file["cause"]):
+    for entry in (entry for file in _files() for entry in file["cause"]):
         if entry["id"] in catalogue:
             raise ValueError(f"the catalogue lists {entry['id']} twice")
-        remedies = tuple(
-            _remedy(remedy)
-            for listed in entry.get("remedies", ())
-            for remedy in (shared[listed["use"]] if "use" in listed else [listed])
-        )
+        remedies = _remedies(entry.get("remedies", ()))
         fields = {**_frozen(entry), "remedies": remedies, "rank": len(catalogue)}
         catalogue[entry["id"]] = Cause(**fields)
     return catalogue
+
+
+def check_cause_ids(ids: Iterable[str]) -> None:
+    check_names(ids, causes(), "cause", "docs/causes.md lists them.")

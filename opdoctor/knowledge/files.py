@@ -12,6 +12,11 @@ else:
     import tomli as tomllib
 
 
+def parse(text: str) -> dict[str, Any]:
+    """Raises ValueError."""
+    return dict(tomllib.loads(text))
+
+
 @cache
 def read(name: str) -> dict[str, Any]:
-    return dict(tomllib.loads((CHECKS / name).read_text(encoding="utf-8")))
+    return parse((CHECKS / name).read_text(encoding="utf-8"))

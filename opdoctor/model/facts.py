@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from opdoctor.model.arch import Arch
 from opdoctor.model.disk import BuildFolder, Shadow
+from opdoctor.model.job import ConfigReading, SwapFolder
 
 T = TypeVar("T", covariant=True)
 V = TypeVar("V")
@@ -258,6 +259,11 @@ class Facts:
     nvidia: Fact[Nvidia] = NOT_PROBED
     accelerator: Fact[Accelerator] = NOT_PROBED
     target_archs: Fact[TargetArchs] = NOT_PROBED
+    # Tried only for a config that calls for them.
+    config: Fact[ConfigReading] = NOT_PROBED
+    swap_folders: Fact[tuple[SwapFolder, ...]] = NOT_PROBED
+    pinned_memory: Fact[int] = NOT_PROBED  # bytes that the driver pinned
+    locked_memory: Fact[int] = NOT_PROBED  # bytes that mlock took
 
     @property
     def toolkit(self) -> Toolkit | None:

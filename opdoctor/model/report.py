@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from opdoctor.model.facts import Facts
+from opdoctor.model.job import Job
 from opdoctor.model.request import Depth
 from opdoctor.model.trial import Installed, Provider, Stage
+from opdoctor.model.variables import Change
 
 SCHEMA_VERSION = 1
 
@@ -34,12 +36,40 @@ class Scope(Enum):
     ROOT = "root"
 
 
+class Kind(Enum):
+    """What a remedy achieves, most first."""
+
+    FIX = "fix"
+    WORKAROUND = "workaround"
+    INQUIRY = "inquiry"  # it only helps to find the fix
+
+
+@dataclass(frozen=True)
+class Link:
+    path: str
+    target: str
+
+
 @dataclass(frozen=True)
 class Remedy:
     summary: str
     scope: Scope
     commands: tuple[str, ...] = ()
     verified: bool = False
+    verified_to: Stage | None = None
+    outcome: str | None = None  # what happened when it was tried
+    kind: Kind = Kind.FIX
+    cost: str | None = None  # of a workaround
+    variables: tuple[Change, ...] = ()  # what `commands` set
+    links: tuple[Link, ...] = ()  # what `commands` link, all in one folder
+    harmless: bool = False  # those two are all that it does, so it can be tried
+    replaces: str | None = None  # torch, toolkit or deepspeed; a plan replaces each at most once
+    torch_cuda: str | None = None  # that of the torch that it installs
+    builds: bool = False  # so it has to follow the other steps
+
+    @property
+    def only_sets_variables(self) -> bool:
+        return self.harmless and not self.links
 
 
 @dataclass(frozen=True)
@@ -52,6 +82,11 @@ class Finding:
     remedies: tuple[Remedy, ...] = ()
     blocks: tuple[str, ...] = ()  # provider/op
     details: Mapping[str, str] = field(default_factory=dict)  # values that remedies fill in
+    waived: bool = False  # by --ignore
+
+    def fails(self, *, strict: bool = False) -> bool:
+        worst_allowed = Severity.INFO if strict else Severity.WARNING
+        return not self.waived and self.severity.rank < worst_allowed.rank
 
 
 @dataclass(frozen=True)
@@ -83,6 +118,23 @@ class Op:
 
 
 @dataclass(frozen=True)
+class PlanStep:
+    reason: str
+    findings: tuple[str, ...]  # the ids that it answers
+    remedy: Remedy
+    alternatives: tuple[Remedy, ...] = ()
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: tuple[PlanStep, ...]
+    recheck: str  # a command
+    ops_after: tuple[Op, ...] = ()  # with the steps that could be tried in place
+    passes_after: bool = False
+    dropped: tuple[Remedy, ...] = ()  # tried, and no help
+
+
+@dataclass(frozen=True)
 class Report:
     opdoctor_version: str
     depth: Depth
@@ -90,6 +142,19 @@ class Report:
     ops: tuple[Op, ...]
     findings: tuple[Finding, ...]
     packages: tuple[Op, ...] = ()
+    job: Job | None = None
+    strict: bool = False
+    plan: Plan | None = None
 
     def with_severity(self, severity: Severity) -> tuple[Finding, ...]:
-        return tuple(finding for finding in self.findings if finding.severity is severity)
+        """Leaves out those that are waived."""
+        return tuple(f for f in self.findings if f.severity is severity and not f.waived)
+
+    @property
+    def failures(self) -> tuple[Finding, ...]:
+        """The findings that fail a check."""
+        return tuple(finding for finding in self.findings if finding.fails(strict=self.strict))
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures

@@ -1,5 +1,6 @@
 """Quantities and lists as a person would write them."""
 
+import re
 from collections.abc import Iterable
 
 
@@ -26,3 +27,29 @@ def duration(seconds: float) -> str:
         if seconds >= length:
             return counted(int(seconds // length), unit)
     return counted(max(0, int(seconds)), "second")
+
+
+_COUNT_SUFFIXES = {"T": 10**12, "B": 10**9, "M": 10**6, "K": 10**3}
+
+
+def parse_count(text: str) -> int:
+    """From `7B`, `350m`, `1.3e9` or `7,000,000`. Raises ValueError."""
+    number = r"(?:\d{1,3}(?:[,_]\d{3})+|\d+\.?\d*|\.\d+)(?:E\+?\d{1,2})?"
+    match = re.fullmatch(rf"({number}) ?([TBMK]?)", text.strip().upper(), re.ASCII)
+    # 1,300B could be 1.3 billion.
+    if match and not (match[2] and "," in match[1]):
+        count = float(match[1].replace(",", "")) * _COUNT_SUFFIXES.get(match[2], 1)
+        if 1 <= count <= 1e15:
+            return round(count)
+    raise ValueError(f"{text!r} is not a number of parameters such as 7B, 350M or 1.3e9")
+
+
+def short_count(count: int) -> str:
+    for suffix, unit in _COUNT_SUFFIXES.items():
+        if count >= unit:
+            return f"{count / unit:.4g}{suffix}"
+    return str(count)
+
+
+def exact_count(count: int) -> str:
+    return short if parse_count(short := short_count(count)) == count else str(count)

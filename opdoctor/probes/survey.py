@@ -44,8 +44,7 @@ def start_probes(probes: Probes, deadline: Deadline) -> Pending:
     patience = Deadline(deadline.left + _GRACE_SECONDS)
     silent = unknown(f"no answer within {deadline.seconds:g} s")
     return lambda: {
-        name: tasks.result_or_none(future, patience.left) or silent
-        for name, future in running.items()
+        name: tasks.result_before(future, patience) or silent for name, future in running.items()
     }
 
 

@@ -6,15 +6,25 @@ import re
 from collections.abc import Callable
 
 from opdoctor.knowledge import packages
-from opdoctor.knowledge.catalogue import RemedyTemplate, causes
-from opdoctor.model.report import Remedy
-from opdoctor.remedies import commands, on_hand, rebuilding, shell
+from opdoctor.knowledge.catalogue import RemedyTemplate, causes, shared_remedies
+from opdoctor.model.report import Kind, Remedy
+from opdoctor.model.variables import Action, Change
+from opdoctor.remedies import (
+    commands,
+    cuda_files,
+    cuda_releases,
+    folders,
+    job_values,
+    on_hand,
+    rebuilding,
+    shell,
+)
 from opdoctor.remedies.conditions import CONDITIONS
-from opdoctor.remedies.situation import Situation
+from opdoctor.remedies.situation import Situation, Value
 
-VALUES = {
-    value.__name__: value for value in (*commands.VALUES, *on_hand.VALUES, *rebuilding.VALUES)
-}
+_SOURCES = (commands, cuda_files, cuda_releases, folders, job_values, on_hand, rebuilding)
+VALUES: dict[str, Value] = {value.__name__: value for module in _SOURCES for value in module.VALUES}
+_BUILDING = ("{opdoctor_build}", "{from_source}")
 PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z_]+)\}")
 
 
@@ -41,17 +51,43 @@ def _install_command(package: str, here: Situation) -> str:
     return command
 
 
-def _commands(template: RemedyTemplate, here: Situation) -> list[str]:
+def _changes(template: RemedyTemplate, here: Situation) -> tuple[Change, ...]:
+    values = {
+        Action.SET: template.set,
+        Action.PREPEND: template.prepend,
+        Action.APPEND: template.append,
+    }
+    return (
+        *(Change(Action.UNSET, name) for name in template.unset),
+        *(
+            Change(action, name, _fill(value, here))
+            for action, variables in values.items()
+            for name, value in variables.items()
+        ),
+    )
+
+
+def _filled(template: RemedyTemplate, here: Situation) -> Remedy:
+    links = cuda_files.library_links(here) if template.link_libraries else ()
+    if template.link_libraries and not links:
+        raise _NotHere
     installs = [_install_command(template.install, here)] if template.install else []
     lines = [_fill(command, here, shell.quote) for command in (*installs, *template.commands)]
-    lines += [f"unset {name}" for name in template.unset]
-    for write, variables in (
-        (shell.export, template.set),
-        (shell.prepend, template.prepend),
-        (shell.append, template.append),
-    ):
-        lines += [write(name, _fill(value, here)) for name, value in variables.items()]
-    return lines
+    changes = _changes(template, here)
+    kind = Kind.INQUIRY if template.inquiry else Kind.WORKAROUND if template.cost else Kind.FIX
+    return Remedy(
+        _fill(template.summary, here),
+        template.scope,
+        (*lines, *shell.make_links(links), *map(shell.line_for, changes)),
+        kind=kind,
+        cost=template.cost,
+        variables=changes,
+        links=links,
+        harmless=bool(changes) and not lines,
+        replaces=template.replaces,
+        torch_cuda=VALUES[template.torch_cuda](here) if template.torch_cuda else None,
+        builds=any(value in command for value in _BUILDING for command in template.commands),
+    )
 
 
 def _remedy(template: RemedyTemplate, here: Situation) -> Remedy | None:
@@ -59,13 +95,13 @@ def _remedy(template: RemedyTemplate, here: Situation) -> Remedy | None:
     if not applies or any(CONDITIONS[name](here) for name in template.unless):
         return None
     try:
-        summary = _fill(template.summary, here)
-        return Remedy(summary, template.scope, tuple(_commands(template, here)))
+        return _filled(template, here)
     except _NotHere:
         return None
 
 
 def remedies_for(here: Situation) -> tuple[Remedy, ...]:
     """Alternatives, in the catalogue's order of preference."""
-    remedies = (_remedy(template, here) for template in causes()[here.finding.id].remedies)
-    return tuple(remedy for remedy in remedies if remedy)
+    templates = (*causes()[here.finding.id].remedies, *shared_remedies("whatever-the-cause"))
+    remedies = (_remedy(template, here) for template in templates)
+    return tuple(dict.fromkeys(remedy for remedy in remedies if remedy))

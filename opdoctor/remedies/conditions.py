@@ -7,11 +7,18 @@ from collections.abc import Callable
 from opdoctor.knowledge.deepspeed_releases import refuses_cuda_by_name
 from opdoctor.model import versions
 from opdoctor.model.facts import GpuState, Host
+from opdoctor.model.report import Severity
 from opdoctor.model.request import DEEPSPEED_ACCELERATORS, Depth
-from opdoctor.remedies import on_hand
+from opdoctor.remedies import cuda_files, on_hand
 from opdoctor.remedies.situation import Situation
 
 Condition = Callable[[Situation], object]
+
+_NVCC_FLAGS = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+_NO_GPU_FOR_TORCH = (
+    *("torch-cpu-only", "accelerator-not-detected", "driver-too-old", "driver-library-mismatch"),
+    *("fabric-manager-down", "gpu-unavailable", "gpu-out-of-memory", "kernel-arch-mismatch"),
+)
 
 
 def _host(test: Callable[[Host], object]) -> Condition:
@@ -43,7 +50,7 @@ def _prebuilt_for_cuda(here: Situation) -> bool:
 def _reused_without_rebuild(here: Situation) -> bool:
     details = here.finding.details
     is_reused = details.get("provider") == "deepspeed" and "installed" in details
-    return is_reused and here.request.depth is Depth.DEFAULT
+    return is_reused and here.request.depth in (Depth.DEFAULT, Depth.CHECK)
 
 
 def _conda(here: Situation) -> bool:
@@ -87,6 +94,27 @@ def _bad_ds_accelerator(here: Situation) -> bool:
     return refused or variable not in (None, *DEEPSPEED_ACCELERATORS)
 
 
+def _cuda_by_name(here: Situation) -> bool:
+    """Or else a value that is no accelerator, of which nobody knows what it meant."""
+    return here.facts.variable("DS_ACCELERATOR") == "cuda" or _bad_ds_accelerator(here)
+
+
+def _same_cuda_major(here: Situation) -> bool:
+    torch, toolkit = here.facts.torch.value, here.facts.toolkit
+    if not (torch and torch.cuda and toolkit and toolkit.version):
+        return False
+    return versions.major(torch.cuda) == versions.major(toolkit.version)
+
+
+def _stops_only_adam(here: Situation) -> bool:
+    """So that a job which does without DeepSpeed's Adam would run."""
+    finding, ops = here.finding, set(here.finding.details.get("ops", "").split())
+    blocked = all(f"deepspeed/{op}" in finding.blocks for op in ops)
+    is_stopped = bool(ops) and blocked and finding.severity is Severity.ERROR
+    starts = here.facts.deepspeed_import.value and finding.id not in _NO_GPU_FOR_TORCH
+    return bool(starts) and is_stopped and ops <= {"cpu_adam", "fused_adam"}
+
+
 CONDITIONS: dict[str, Condition] = {
     "windows": _host(lambda host: host.system == "Windows"),
     "wsl": _host(lambda host: host.wsl),
@@ -102,7 +130,7 @@ CONDITIONS: dict[str, Condition] = {
     "clang": _compiler_is("clang"),
     "cuda": lambda here: here.facts.on_cuda,
     "arch-option": lambda here: here.request.archs,
-    "knows-archs": on_hand.supported_archs,
+    "knows-archs": cuda_files.supported_archs,
     "has-gpu-hardware": _has_gpu_hardware,
     "nvcc-is-wrapper": _nvcc_is_wrapper,
     "torch-too-new-for-driver": _torch_too_new_for_driver,
@@ -122,9 +150,18 @@ CONDITIONS: dict[str, Condition] = {
     "reused-without-rebuild": _reused_without_rebuild,
     "shm-is-full": _details_are(shm="full"),
     "memlock-can-rise": _memlock_can_rise,
-    "prefix-has-libaio": on_hand.libaio_prefix,
+    "prefix-has-libaio": on_hand.libaio_headers,
     "environment-has-ninja": on_hand.environment_ninja_folder,
     "deepspeed-refuses-cuda-by-name": _deepspeed_refuses_cuda_by_name,
     "bad-DS_ACCELERATOR": _bad_ds_accelerator,
-    **{f"has-{n}": _has_variable(n) for n in ("DS_ACCELERATOR", "LD_PRELOAD", "PYTHONHOME")},
+    "same-cuda-major": _same_cuda_major,
+    "checking": lambda here: here.request.depth is Depth.CHECK,
+    "estimated": _details_are(estimate="yes"),
+    "nvme": lambda here: "nvme" in here.finding.details,
+    "nvme-is-missing": _details_are(nvme="missing"),
+    "stops-only-adam": _stops_only_adam,
+    "own-optimizer": lambda here: here.request.config and not here.request.config.optimizer,
+    "has-nvcc-flags": lambda here: any(_has_variable(name)(here) for name in _NVCC_FLAGS),
+    **{f"has-{n}": _has_variable(n) for n in ("LD_PRELOAD", "PYTHONHOME")},
+    "cuda-by-name": _cuda_by_name,
 }

@@ -57,12 +57,17 @@ def deepspeed_version(here: Situation) -> str | None:
     return version if version[:1].isdigit() else None
 
 
-def accelerator(here: Situation) -> str | None:
-    return here.facts.accelerator.value.name if here.facts.accelerator.value else None
-
-
 def build_variables(here: Situation) -> str | None:
     return words(*(f"{deepspeed_releases.build_variable(op)}=1" for op in _ops(here))) or None
+
+
+def accelerator_variable(here: Situation) -> str:
+    """An installer on a node with no GPU would otherwise build for the CPU."""
+    chosen, version = here.facts.accelerator.value, deepspeed_version(here) or ""
+    name = chosen and ("cuda" if chosen.name == "rocm" else chosen.name)
+    if not name or (name == "cuda" and deepspeed_releases.refuses_cuda_by_name(version)):
+        return Words("")
+    return Words(f"DS_ACCELERATOR={quote(name)} ")
 
 
 def from_source(here: Situation) -> str:
@@ -89,5 +94,6 @@ def arch_variable(here: Situation) -> str:
 
 VALUES: tuple[Value, ...] = (
     *(op_options, package, missing_package, op_cache_folders, stale_locks),
-    *(deepspeed_version, accelerator, build_variables, from_source, likely_archs, arch_variable),
+    *(deepspeed_version, build_variables, from_source, likely_archs),
+    *(accelerator_variable, arch_variable),
 )

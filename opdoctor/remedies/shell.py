@@ -1,6 +1,11 @@
 """Writes values into shell commands so that they stay text."""
 
+import os
 import shlex
+from collections.abc import Sequence
+
+from opdoctor.model.report import Link
+from opdoctor.model.variables import Action, Change
 
 
 class Words(str):
@@ -25,14 +30,17 @@ def words(*arguments: str) -> Words:
     return Words(" ".join(map(quote, arguments)))
 
 
-def export(name: str, value: str) -> str:
-    return f"export {name}={quote(value)}"
+def line_for(change: Change) -> str:
+    name, value = change.name, quote(change.value)
+    # An empty entry in a search path means the current folder, so the colon is conditional.
+    return {
+        Action.UNSET: f"unset {name}",
+        Action.SET: f"export {name}={value}",
+        Action.PREPEND: f'export {name}={value}"${{{name}:+:${name}}}"',
+        Action.APPEND: f'export {name}="${{{name}:+${name}:}}"{value}',
+    }[change.action]
 
 
-# An empty entry in a search path means the current folder, so the colon has to be conditional.
-def prepend(name: str, value: str) -> str:
-    return f'{export(name, value)}"${{{name}:+:${name}}}"'
-
-
-def append(name: str, value: str) -> str:
-    return f'export {name}="${{{name}:+${name}:}}"{quote(value)}'
+def make_links(links: Sequence[Link]) -> list[str]:
+    folder = [words("mkdir", "-p", os.path.dirname(link.path)) for link in links[:1]]
+    return [*folder, *(words("ln", "-sf", link.target, link.path) for link in links)]

@@ -10,6 +10,7 @@ from typing import Any
 
 from opdoctor.model.arch import Arch
 from opdoctor.model.report import SCHEMA_VERSION, Report
+from opdoctor.model.request import Depth
 
 
 def _plain(value: Any) -> Any:
@@ -24,4 +25,6 @@ def _plain(value: Any) -> Any:
 
 def render_json(report: Report) -> str:
     document = {"schema_version": SCHEMA_VERSION, **_plain(report)}
+    if report.depth is Depth.CHECK:  # any other report passes ops that it has not proven
+        document["passed"] = report.passed
     return json.dumps(document, default=_plain, indent=2) + "\n"

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from opdoctor.model.report import Finding, Report
 from opdoctor.render import wording
 from opdoctor.render.environment import environment_rows
+from opdoctor.render.job import job_rows
 from opdoctor.render.printable import printable
 
 # An underscore inside a word is no markup. @, # and $ are, on GitHub.
@@ -32,14 +33,15 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str
 
 
 def _finding(finding: Finding) -> Iterator[str]:
-    yield from ("", f"#### {finding.severity.value}: `{finding.id}`", "")
+    yield from ("", f"#### {wording.severity(finding)}: `{finding.id}`", "")
     yield _escaped(f"{wording.sentence(finding.summary)} {finding.consequence}")
     if finding.blocks:
         yield from ("", f"Blocks: {_escaped(wording.blocked_ops(finding))}")
     if finding.evidence:
         yield from _fenced(finding.evidence)
     for number, remedy in enumerate(finding.remedies):
-        yield from ("", f"**{'Or' if number else 'Fix'}:** {_escaped(remedy.summary)}")
+        label = wording.remedy_label(number, remedy)
+        yield from ("", f"**{label}:** {_escaped(wording.remedy_text(remedy))}")
         if remedy.commands:
             yield from _fenced(remedy.commands, "sh")
 
@@ -49,6 +51,9 @@ def _lines(report: Report) -> Iterator[str]:
     yield from (f"## opdoctor {report.opdoctor_version}", "", f"**{word}:** {_escaped(sentence)}")
     yield from ("", "### Environment")
     yield from _table(("what", "found"), environment_rows(report.facts))
+    if report.job:
+        yield from ("", "### Job")
+        yield from _table(("what", "found"), job_rows(report, report.job))
     yield from ("", "### Ops")
     rows = (
         (("↳ " if line.is_part else "") + line.name, *line[1:5])

@@ -5,16 +5,15 @@ from __future__ import annotations
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from opdoctor.render.printable import printable
-
-Update = Callable[[str, str | None], None]
+from opdoctor.trials.progress import Progress
 
 
 @contextmanager
-def live_progress() -> Iterator[Update]:
+def live_progress() -> Iterator[Progress]:
     # Imported here: --quick shows no progress and is timed in milliseconds.
     from rich.console import Console, Group
     from rich.live import Live
@@ -39,7 +38,7 @@ def live_progress() -> Iterator[Update]:
         )
         return Group(*lines)
 
-    def update(task: str, activity: str | None) -> None:
+    def update(task: str, activity: str | None, *, brief: bool = False) -> None:
         if activity is None:
             running.pop(task, None)
         else:
@@ -50,12 +49,11 @@ def live_progress() -> Iterator[Update]:
 
 
 @contextmanager
-def plain_progress() -> Iterator[Update]:
+def plain_progress() -> Iterator[Progress]:
     lock = threading.Lock()
 
-    def update(task: str, activity: str | None) -> None:
-        # These come before op names are checked, and a bad name gets one line and no more.
-        if activity not in (None, "probing", "importing"):
+    def update(task: str, activity: str | None, *, brief: bool = False) -> None:
+        if activity and not brief:
             with lock:
                 print(printable(f"opdoctor: {task}: {activity}"), file=sys.stderr, flush=True)
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from opdoctor.model.report import Finding, Op, Part, Report, Severity
+from opdoctor.model.report import Finding, Op, Part, Remedy, Report, Severity
 from opdoctor.model.request import Depth
 from opdoctor.model.trial import NO_DEVICE, Stage
 from opdoctor.model.units import counted, listed
+from opdoctor.render.printable import printable
 
 OP_COLUMNS = ("op", "provider", "installed", "compatible", "how far it got")
 NEEDED_MARK = "*"
@@ -34,10 +35,21 @@ def _names(ops: list[Op]) -> str:
     return listed(names) if len(names) <= _MOST_NAMED else f"{len(names)} needed ops"
 
 
+def _caveat(report: Report) -> str:
+    warnings = report.with_severity(Severity.WARNING)
+    waived = [f.id for f in report.findings if f.waived and f.severity is not Severity.INFO]
+    remarks = [counted(len(warnings), "warning")] if warnings else []
+    remarks += [f"waived: {', '.join(waived)}"] if waived else []
+    return f" ({'; '.join(remarks)})" if remarks else ""
+
+
 def verdict(report: Report) -> Verdict:
     needed = [op for op in (*report.ops, *report.packages) if op.needed]
-    errors, warnings = (report.with_severity(s) for s in (Severity.ERROR, Severity.WARNING))
-    caveat = f" ({counted(len(warnings), 'warning')})" if warnings else ""
+    errors, caveat = report.with_severity(Severity.ERROR), _caveat(report)
+    if report.failures and not errors:
+        return Verdict("FAIL", f"--strict fails on {listed(f.id for f in report.failures)}")
+    if not needed and (report.depth is Depth.BUILD or not errors):
+        return Verdict("OK", f"this job needs no op{caveat}")
     if report.depth is Depth.BUILD and all(op.ready for op in needed):
         unrun = any(part.note == NO_DEVICE for op in needed for part in op.parts)
         how = f"kept; CUDA code {NO_DEVICE}" if unrun else "built, verified and kept"
@@ -48,9 +60,14 @@ def verdict(report: Report) -> Verdict:
         otherwise = (
             "the build is incomplete" if report.depth is Depth.BUILD else "a job would stop here"
         )
+        in_doubt = [op for op in needed if op.compatible is None and errors[0].id in op.findings]
+        if in_doubt and report.depth is Depth.CHECK:
+            otherwise = f"{_names(in_doubt)} could not be proven"
         subject = f"{_names(failing)} will not work" if failing else otherwise
         return Verdict("FAIL", f"{subject} ({errors[0].id}{more})")
     unproven = [op for op in needed if not op.compatible]
+    if unproven and report.depth is Depth.CHECK:
+        return Verdict("OK", f"nothing fails the check, but {_names(unproven)} did not run{caveat}")
     if unproven and all(op.reached is Stage.PREFLIGHT for op in unproven):
         return Verdict("LIKELY", f"{_names(unproven)} passed preflight; --deep gives proof{caveat}")
     if unproven:
@@ -105,3 +122,26 @@ def blocked_ops(finding: Finding) -> str:
 def sentence(text: str) -> str:
     """A summary that ends in a path gets no full stop, which would be copied with it."""
     return text if "/" in text.rpartition(" ")[2] or text.endswith(".") else f"{text}."
+
+
+def severity(finding: Finding) -> str:
+    return "waived" if finding.waived else finding.severity.value
+
+
+def remedy_label(number: int, remedy: Remedy) -> str:
+    return "Workaround" if remedy.cost else "Or" if number else "Fix"
+
+
+def remedy_text(remedy: Remedy) -> str:
+    if remedy.cost:
+        return f"{sentence(remedy.summary)} Cost: {remedy.cost}"
+    return f"{remedy.summary}:" if remedy.commands else sentence(remedy.summary)
+
+
+def finding_in_full(finding: Finding) -> str:
+    """As plain lines, for formats that carry one piece of text."""
+    lines = [f"{sentence(finding.summary)} {finding.consequence}", *finding.evidence]
+    for number, remedy in enumerate(finding.remedies):
+        lines.append(f"{remedy_label(number, remedy)}: {remedy_text(remedy)}")
+        lines += (f"    {command}" for command in remedy.commands)
+    return "\n".join(map(printable, lines))

@@ -78,7 +78,7 @@ def loading(trial: Trial, facts: Facts, request: Request) -> Iterator[Diagnosis]
             yield replace(risk, stage=None, certain=False, if_needed=Severity.WARNING)
 
 
-def _target_gpus(facts: Facts, request: Request) -> tuple[Arch, ...]:
+def target_gpus(facts: Facts, request: Request) -> tuple[Arch, ...]:
     nvidia, target = facts.nvidia.value, facts.target_archs.value
     here = nvidia.capabilities if nvidia and not request.no_device else ()
     if target and (
@@ -125,7 +125,7 @@ def _for_one_gpu(binary: Binary, gpu: Arch, trial: Trial, facts: Facts) -> Itera
 def device_code(trial: Trial, facts: Facts, request: Request) -> Iterator[Diagnosis]:
     """Predicts "invalid device function", even from a node with no GPU."""
     for binary in trial.binaries:
-        for gpu in _target_gpus(facts, request):
+        for gpu in target_gpus(facts, request):
             yield from _for_one_gpu(binary, gpu, trial, facts)
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from opdoctor.model.facts import Facts
 from opdoctor.model.report import Severity
 from opdoctor.model.request import Request
 from opdoctor.model.trial import Observations, Provider, Stage, Step, Trial
+from opdoctor.model.units import listed
 from opdoctor.rules import (
     binaries,
     cuda_toolkit,
@@ -20,11 +21,13 @@ from opdoctor.rules import (
 )
 from opdoctor.rules.diagnosis import Diagnosis
 from opdoctor.rules.failures import UNEXPLAINED
+from opdoctor.rules.job import resources, settings
 from opdoctor.rules.observed import of_the_stack, of_trial
 
 RULES = (
     *(*machine.RULES, *toolchain.RULES, *cuda_toolkit.RULES, *gpu.RULES),
     *(*deepspeed.RULES, *extension_cache.RULES, *binaries.RULES),
+    *(*settings.RULES, *resources.RULES),
 )
 TRIAL_RULES = (*deepspeed.TRIAL_RULES, *extension_cache.TRIAL_RULES, *binaries.TRIAL_RULES)
 
@@ -102,3 +105,15 @@ def gather(
             case.concerned += about
             case.blocked += about if diagnosis.certain else []
     return cases
+
+
+def unproven(cases: Mapping[str, Case], needed: set[Trial], trials: Sequence[Trial]) -> Case | None:
+    """For the needed ops that fell short of proof with no error to say why."""
+    errors = (case for case in cases.values() if Severity.ERROR in case.severities)
+    explained = {trial for case in errors for trial in case.concerned}
+    short = [t for t in trials if t in needed and not t.proven and t not in explained]
+    if not short:
+        return None
+    summary = f"{listed(dict.fromkeys(trial.op for trial in short))} could not be proven"
+    evidence = tuple(f"{trial.op}: {trial.note or 'not tried'}" for trial in short)
+    return Case([Diagnosis("op-unproven", summary, evidence)], [Severity.ERROR], short)

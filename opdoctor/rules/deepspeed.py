@@ -8,31 +8,27 @@ from dataclasses import replace
 from opdoctor.knowledge import deepspeed_releases
 from opdoctor.model import versions
 from opdoctor.model.arch import arch_list
-from opdoctor.model.facts import ArchOrigin, DeepSpeed, Facts
+from opdoctor.model.facts import ArchOrigin, Facts
 from opdoctor.model.report import Severity
 from opdoctor.model.request import Depth, Request
 from opdoctor.model.trial import Installed, Need, Provider, Stage, Trial
 from opdoctor.rules.diagnosis import Diagnosis
 
 
-def _examined(facts: Facts, request: Request) -> DeepSpeed | None:
-    return None if request.provider is Provider.BUNDLED else facts.deepspeed.value
-
-
 def release(facts: Facts, request: Request) -> Iterator[Diagnosis]:
-    deepspeed = _examined(facts, request)
+    deepspeed = request.deepspeed_in(facts)
     if deepspeed and deepspeed_releases.is_too_old(deepspeed.version):
         yield Diagnosis(
             "deepspeed-too-old",
             f"DeepSpeed {deepspeed.version} is too old for opdoctor to try its ops",
             needs=(Need.DEEPSPEED,),
             certain=False,
-            if_needed=Severity.ERROR if request.depth is Depth.BUILD else Severity.INFO,
+            if_needed=Severity.ERROR if request.demands_proof else Severity.INFO,
         )
 
 
 def accelerator(facts: Facts, request: Request) -> Iterator[Diagnosis]:
-    deepspeed = _examined(facts, request)
+    deepspeed = request.deepspeed_in(facts)
     if deepspeed and facts.on_cuda and deepspeed.accelerator not in (None, "cuda"):
         summary = (
             f"There is an NVIDIA GPU, but DeepSpeed chose the {deepspeed.accelerator} accelerator"
@@ -42,7 +38,7 @@ def accelerator(facts: Facts, request: Request) -> Iterator[Diagnosis]:
 
 def jit_architectures(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     """opdoctor never guesses these: the job would not."""
-    deepspeed, nvidia, target = _examined(facts, request), facts.nvidia.value, facts.target_archs
+    deepspeed, nvidia, target = request.deepspeed_in(facts), facts.nvidia.value, facts.target_archs
     if deepspeed is None or nvidia is None or nvidia.visible:
         return
     missing = Diagnosis("arch-list-missing", "", needs=(Need.JIT_ARCHS,), only_with_ops=True)
@@ -108,5 +104,14 @@ def portability(trial: Trial, facts: Facts, request: Request) -> Iterator[Diagno
         yield replace(caveat, cause="build-differs-on-gpu-node", summary=summary)
 
 
+def cold_build(trial: Trial, facts: Facts, request: Request) -> Iterator[Diagnosis]:
+    compiled = trial.provider is Provider.DEEPSPEED and trial.proven and not trial.reuses_build
+    if compiled and request.depth is Depth.CHECK:
+        summary = "DeepSpeed's ops had to be compiled, and a check keeps nothing"
+        yield Diagnosis(
+            "op-not-cached", summary, stage=None, certain=False, if_needed=Severity.INFO
+        )
+
+
 RULES = (release, accelerator, jit_architectures)
-TRIAL_RULES = (prebuilt, planned_architectures, portability)
+TRIAL_RULES = (prebuilt, planned_architectures, portability, cold_build)

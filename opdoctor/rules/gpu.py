@@ -47,7 +47,7 @@ def accelerator(facts: Facts, request: Request) -> Iterator[Diagnosis]:
             summary,
             needs=(Need.CUDA_ACCELERATOR,),
             certain=False,
-            if_needed=Severity.ERROR if request.depth is Depth.BUILD else Severity.INFO,
+            if_needed=Severity.ERROR if request.demands_proof else Severity.INFO,
         )
     if chosen.name == "cpu" and not chosen.requested and _on_login_node(facts):
         summary = "This Slurm login node has no GPU, so the accelerator was taken to be the CPU"
@@ -58,7 +58,7 @@ def accelerator(facts: Facts, request: Request) -> Iterator[Diagnosis]:
 def cuda_ops_without_cuda(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     """Only when such an op was asked for by name: otherwise it is simply not for this machine."""
     chosen = facts.accelerator.value
-    if chosen and chosen.name == "cpu" and request.ops:
+    if chosen and chosen.name == "cpu" and request.selected:
         summary = f"A CUDA op was asked for, but the accelerator is cpu: {facts.accelerator.source}"
         yield Diagnosis(
             "accelerator-not-detected", summary, needs=(Need.CUDA_ACCELERATOR,), otherwise=None
@@ -108,12 +108,13 @@ def no_device(facts: Facts, request: Request) -> Iterator[Diagnosis]:
         expected = request.depth is Depth.BUILD or _on_login_node(facts)
         # With no sign of a GPU, this may well be a machine that only builds.
         unexpected = Severity.WARNING if nvidia.state is GpuState.NO_GPU else Severity.ERROR
+        severity = Severity.INFO if expected else unexpected
         yield replace(
             _why_no_device(facts, nvidia),
             needs=(Need.DEVICE,),
             stage=Stage.RAN,
             certain=False,
-            if_needed=Severity.INFO if expected else unexpected,
+            if_needed=Severity.ERROR if request.depth is Depth.CHECK else severity,
         )
     elif nvidia.state is not GpuState.NO_GPU:
         wants_gpu = facts.torch.value is None or _torch_cuda(facts)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from opdoctor.model import versions
 from opdoctor.model.facts import Facts
 from opdoctor.model.report import Severity
-from opdoctor.model.request import Depth, Request
+from opdoctor.model.request import Request
 from opdoctor.model.trial import Need
 from opdoctor.model.units import size
 from opdoctor.rules.diagnosis import Diagnosis
@@ -21,8 +21,8 @@ _LEAST_OPEN_FILES = 1024
 
 
 def _beyond_proof(cause: str, summary: str, request: Request) -> Diagnosis:
-    """A report can only say so. A build has failed to do its job."""
-    severity = Severity.ERROR if request.depth is Depth.BUILD else Severity.INFO
+    """A report can only say so. A build or a check has failed to do its job."""
+    severity = Severity.ERROR if request.demands_proof else Severity.INFO
     return Diagnosis(cause, summary, needs=(Need.PYTHON,), certain=False, if_needed=severity)
 
 
@@ -58,9 +58,7 @@ def shared_memory(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     elif shm and shm.free < _LEAST_FREE_SHM:
         summary = f"/dev/shm is nearly full: {size(shm.free)} free of {size(shm.total)}"
     if summary:
-        # A machine that only builds, such as `docker build`, does not show the job's /dev/shm.
-        only_builds = request.no_device or request.depth is Depth.BUILD
-        severity = Severity.INFO if only_builds else Severity.WARNING
+        severity = Severity.INFO if request.only_builds else Severity.WARNING
         details = {"shm": "full"} if shm and shm.total >= _LEAST_SHM else {}
         yield Diagnosis("shm-too-small", summary, details=details, otherwise=severity)
 

@@ -7,6 +7,7 @@ from opdoctor.model.facts import Facts
 from opdoctor.model.report import Severity
 from opdoctor.model.request import Depth, Request
 from opdoctor.model.trial import Installed, Need, Provider, Trial
+from opdoctor.rules.job.ops import usual_ops
 
 
 def severity_for_torch_builds(facts: Facts, request: Request) -> Severity:
@@ -15,9 +16,8 @@ def severity_for_torch_builds(facts: Facts, request: Request) -> Severity:
     DeepSpeed's ops show whether the job builds anything. Without them, it well might.
     """
     host = facts.host.value
-    shown = facts.deepspeed.value is not None and request.provider is not Provider.BUNDLED
     may_build = facts.torch.value is not None and (host is None or host.system == "Linux")
-    return Severity.WARNING if may_build and not shown else Severity.INFO
+    return Severity.WARNING if may_build and not request.deepspeed_in(facts) else Severity.INFO
 
 
 def _is_optional_and_refused(trial: Trial) -> bool:
@@ -26,12 +26,13 @@ def _is_optional_and_refused(trial: Trial) -> bool:
 
 
 def _is_named(trial: Trial, facts: Facts, request: Request) -> bool:
-    if request.ops:
-        return trial.op in request.ops
+    if request.selected is not None:
+        is_spared = request.is_optional(trial.op) and _is_optional_and_refused(trial)
+        return trial.op in request.selected and not is_spared
     if request.depth is Depth.BUILD:  # --all: every op that this machine is meant to have
         fits = facts.on_cuda or Need.CUDA_ACCELERATOR not in trial.needs
         return fits and not _is_optional_and_refused(trial)
-    return trial.op == "cpu_adam" or (trial.op == "fused_adam" and facts.on_cuda)
+    return trial.op in usual_ops(facts)
 
 
 def _targets_fit(facts: Facts) -> bool:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from opdoctor.knowledge.deepspeed_releases import refuses_cuda_by_name
 from opdoctor.model.facts import Facts
 from opdoctor.model.report import Severity
-from opdoctor.model.request import Depth, Request
+from opdoctor.model.request import Request
 from opdoctor.model.trial import (
     Ending,
     Failure,
@@ -109,7 +109,7 @@ def of_the_stack(observed: Observations, facts: Facts, request: Request) -> Iter
                 diagnosis,
                 summary="This DeepSpeed needs a GPU to be imported for cuda, so no op was tried",
                 certain=False,
-                if_needed=Severity.ERROR if request.depth is Depth.BUILD else Severity.WARNING,
+                if_needed=Severity.ERROR if request.demands_proof else Severity.WARNING,
                 otherwise=Severity.WARNING,
             )
         yield diagnosis

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from opdoctor.knowledge.catalogue import causes
 from opdoctor.model.facts import Facts
 from opdoctor.model.report import Finding, Op, Part
-from opdoctor.model.request import Request
+from opdoctor.model.request import Depth, Request
 from opdoctor.model.trial import Installed, Observations, Provider, Step, Trial
-from opdoctor.rules.cases import Case, gather
+from opdoctor.rules.cases import Case, gather, unproven
 from opdoctor.rules.failures import UNEXPLAINED
 from opdoctor.rules.need import needed_trials
 
@@ -31,7 +31,7 @@ def _evidence(cause: str, case: Case) -> tuple[str, ...]:
     return _unique(line for line in lines if line != case.diagnoses[0].summary)[:_MOST_EVIDENCE]
 
 
-def _finding(cause: str, case: Case, needed: set[Trial]) -> Finding:
+def _finding(cause: str, case: Case, needed: set[Trial], request: Request) -> Finding:
     details = {k: v for diagnosis in reversed(case.diagnoses) for k, v in diagnosis.details.items()}
     # Remedies are for the needed ops, if it concerns any.
     if subjects := [trial for trial in case.concerned if trial in needed] or case.concerned:
@@ -50,6 +50,7 @@ def _finding(cause: str, case: Case, needed: set[Trial]) -> Finding:
         evidence=_evidence(cause, case),
         blocks=_unique(f"{trial.provider.value}/{trial.op}" for trial in case.blocked),
         details=details,
+        waived=cause in request.ignore,
     )
 
 
@@ -94,11 +95,15 @@ def _order(cause: str, case: Case) -> tuple[int, bool, int]:
 
 
 def judge(
-    facts: Facts, request: Request, observed: Observations
+    facts: Facts, request: Request, observed: Observations, *, final: bool = True
 ) -> tuple[tuple[Op, ...], tuple[Finding, ...]]:
+    """Not `final` while ops have yet to be compiled, so that they are not faulted for that."""
     trials = observed.trials
     needed = needed_trials(trials, facts, request)
-    cases = dict(sorted(gather(facts, request, observed, needed).items(), key=lambda c: _order(*c)))
+    cases = gather(facts, request, observed, needed)
+    if final and request.depth is Depth.CHECK and (case := unproven(cases, needed, trials)):
+        cases["op-unproven"] = case
+    cases = dict(sorted(cases.items(), key=lambda item: _order(*item)))
     keys = dict.fromkeys(trial.key for trial in trials)
     ops = tuple(_op([t for t in trials if t.key == key], cases, needed) for key in keys)
-    return ops, tuple(_finding(cause, case, needed) for cause, case in cases.items())
+    return ops, tuple(_finding(cause, case, needed, request) for cause, case in cases.items())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from opdoctor.children.supervisor import Supervisor
-from opdoctor.model.facts import Facts
+from opdoctor.model.facts import DeepSpeed, Facts
 from opdoctor.model.request import Depth, Request
 from opdoctor.trials.progress import Progress
 
@@ -26,6 +26,10 @@ class Bench:
             return []
         firsts = {gpu.name: gpu.index for gpu in reversed(nvidia.visible) if gpu.index is not None}
         return sorted(firsts.values())
+
+    @property
+    def deepspeed(self) -> DeepSpeed | None:
+        return self.request.deepspeed_in(self.facts)
 
     @property
     def can_import(self) -> bool:

@@ -24,7 +24,7 @@ def try_canary(bench: Bench, stack: Stack) -> Failure | None:
         return stack.failure
     if failure := failure_from(told, Step.PREFLIGHT):
         return failure
-    bench.progress("a test extension", "compiling")
+    bench.progress("a test extension", "compiling", brief=True)
     try:
         folder = Path(told["folder"])
         deadline = Deadline(bench.request.time_for(SECONDS_PER_STEP))

@@ -1,10 +1,14 @@
 """How trials tell a front end what they are doing."""
 
-from collections.abc import Callable
-
-# Called from any thread with a task's name and what it is doing now, or None once it is done.
-Progress = Callable[[str, str | None], None]
+from typing import Protocol
 
 
-def silent(task: str, activity: str | None) -> None:
+class Progress(Protocol):
+    """Called from any thread with a task's name and what it is doing now, or None once done."""
+
+    def __call__(self, task: str, activity: str | None, *, brief: bool = False) -> None:
+        """What is `brief` is worth a spinner, but not a line in a log."""
+
+
+def silent(task: str, activity: str | None, *, brief: bool = False) -> None:
     """The Progress that shows nothing."""

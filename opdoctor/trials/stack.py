@@ -13,36 +13,42 @@ from opdoctor.knowledge import deepspeed_releases
 from opdoctor.knowledge.files import read
 from opdoctor.model.arch import Arch, arch_list
 from opdoctor.model.facts import Facts, absent, known
-from opdoctor.model.trial import Ending, Failure, Provider, Step
+from opdoctor.model.request import Request
+from opdoctor.model.trial import Ending, Failure, Step
 from opdoctor.resources import CSRC
 from opdoctor.trials.bench import Bench
 
 SECONDS_PER_STEP = 300
 
 
+def implied_variables(facts: Facts, request: Request) -> dict[str, str]:
+    """What the job has to be given, to do as --accelerator and --arch say."""
+    variables = {}
+    accelerator = "cuda" if request.accelerator == "rocm" else request.accelerator
+    version = facts.deepspeed.value.version if facts.deepspeed.value else ""
+    refused = accelerator == "cuda" and deepspeed_releases.refuses_cuda_by_name(version)
+    if accelerator and not refused:
+        variables["DS_ACCELERATOR"] = accelerator
+    if request.archs:
+        variables["TORCH_CUDA_ARCH_LIST"] = arch_list(request.archs)
+    return variables
+
+
 def job_variables(bench: Bench, folder: Path) -> dict[str, str]:
-    """What the options imply for the job, with every cache that it writes moved into `folder`."""
-    variables = {
+    """The implied ones, with every cache that the job writes moved into `folder`."""
+    return {
         "TORCH_EXTENSIONS_DIR": str(folder / "extensions"),
         "TRITON_CACHE_DIR": str(folder / "triton"),
         "CCACHE_READONLY": "1",
         "CCACHE_NOSTATS": "1",
+        **implied_variables(bench.facts, bench.request),
     }
-    accelerator = "cuda" if bench.request.accelerator == "rocm" else bench.request.accelerator
-    version = bench.facts.deepspeed.value.version if bench.facts.deepspeed.value else ""
-    refused = accelerator == "cuda" and deepspeed_releases.refuses_cuda_by_name(version)
-    if accelerator and not refused:
-        variables["DS_ACCELERATOR"] = accelerator
-    if bench.request.archs:
-        variables["TORCH_CUDA_ARCH_LIST"] = arch_list(bench.request.archs)
-    return variables
 
 
 def imports_deepspeed(bench: Bench) -> bool:
-    deepspeed = bench.facts.deepspeed.value
+    deepspeed = bench.deepspeed
     return (
         bench.can_import
-        and bench.request.provider is not Provider.BUNDLED
         and bench.facts.torch.value is not None
         and deepspeed is not None
         and not deepspeed_releases.is_too_old(deepspeed.version)
@@ -63,7 +69,7 @@ class Stack(Resident):
         can_build = bench.excuse() is None
         self.has_canary = self._has_torch and can_build
         deepspeed = {
-            "ops": bench.request.ops,
+            "ops": bench.request.selected,
             "host_ops": read("deepspeed.toml")["host_ops"],
             "plan": can_build,
         }

@@ -33,24 +33,34 @@ def _verify(what: str, got: bytes, wanted: bytes) -> None:
         raise WrongResult(f"{what} differs from what was written at byte {at}")
 
 
+def there_and_back(descriptor: int, aio: abi.Library | None) -> bytes:
+    """Returns what it wrote."""
+    data = random.Random(0).getrandbits(8 * _BYTES).to_bytes(_BYTES, "little")
+    written, read = mmap.mmap(-1, _BYTES), mmap.mmap(-1, _BYTES)  # page-aligned, for O_DIRECT
+    written.write(data)
+    for buffer, is_write in ((written, True), (read, False)):
+        if aio:
+            address = ctypes.addressof(ctypes.c_char.from_buffer(buffer))
+            aio.call("od_aio_transfer", descriptor, address, _BYTES, _BLOCK_BYTES, _DEPTH, is_write)
+        else:
+            (os.pwritev if is_write else os.preadv)(descriptor, [buffer], 0)
+    if (length := os.fstat(descriptor).st_size) != _BYTES:
+        raise WrongResult(f"the file has {length} bytes, expected {_BYTES}")
+    _verify("the data read back", read[:], data)
+    return data
+
+
 def round_trip(channel: Channel, library: str, folder: str) -> None:
     channel.step("load")
     aio = abi.Library(library)
 
     channel.step("run")
-    data = random.Random(0).getrandbits(8 * _BYTES).to_bytes(_BYTES, "little")
-    written, read = mmap.mmap(-1, _BYTES), mmap.mmap(-1, _BYTES)  # page-aligned, for O_DIRECT
-    written.write(data)
     path = os.path.join(folder, f"round-trip-{os.getpid()}")
     descriptor, direct = _open(path)
-    for buffer in (written, read):
-        address = ctypes.addressof(ctypes.c_char.from_buffer(buffer))
-        is_write = buffer is written
-        aio.call("od_aio_transfer", descriptor, address, _BYTES, _BLOCK_BYTES, _DEPTH, is_write)
+    data = there_and_back(descriptor, aio)
     os.close(descriptor)
 
     channel.step("compare")
     with open(path, "rb") as file:
         _verify("the file", file.read(), data)
-    _verify("the data read back", read[:], data)
     channel.report(note="O_DIRECT" if direct else "buffered: no O_DIRECT here")

@@ -7,7 +7,7 @@ import ctypes
 import sys
 from typing import Any
 
-from .channel import Channel
+from .channel import Channel, OpError
 from .mappings import mapped_libraries
 
 _NO_DEVICE = 100
@@ -69,6 +69,21 @@ def libcuda(channel: Channel, initialise: bool) -> None:
             channel.report(gpus=[])
         else:
             channel.report(error=text)
+
+
+def pin_memory(channel: Channel, size: int) -> None:
+    """As torch's pin_memory() does, without the seconds that importing torch takes."""
+    channel.step("load")
+    cuda, context, memory = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
+    try:
+        _call(cuda, "cuInit", 0)
+        device = _integer(cuda, "cuDeviceGet", 0)
+        _call(cuda, "cuDevicePrimaryCtxRetain", ctypes.byref(context), device)
+        _call(cuda, "cuCtxSetCurrent", context)
+        channel.step("run")
+        _call(cuda, "cuMemHostAlloc", ctypes.byref(memory), ctypes.c_size_t(size), 0)
+    except _DriverError as error:
+        raise OpError(error.args[1]) from error
 
 
 def nvml(channel: Channel) -> None:

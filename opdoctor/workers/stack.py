@@ -32,7 +32,9 @@ def _plan_canary(source: str) -> None:
     cpp_extension.load(name="opdoctor_canary", sources=[source])
 
 
-def _survey_deepspeed(channel: Channel, ops: list[str], host_ops: list[str], plan: bool) -> None:
+def _survey_deepspeed(
+    channel: Channel, ops: list[str] | None, host_ops: list[str], plan: bool
+) -> None:
     channel.step("import", "deepspeed")
     try:
         registry = deepspeed_ops.registry()
@@ -43,7 +45,7 @@ def _survey_deepspeed(channel: Channel, ops: list[str], host_ops: list[str], pla
     channel.report(deepspeed=description, libraries=mapped_libraries())
     plans = {}
     for name in description["ops"] if plan else ():
-        if not ops or name in ops:
+        if ops is None or name in ops:
             channel.step("preflight", name)
             plans[name] = deepspeed_ops.plan(registry[name], host_ops)
     channel.report(plans=plans)

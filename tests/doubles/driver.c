@@ -4,6 +4,7 @@
  * DOUBLE_CAPABILITY  such as 80 (the default)
  * DOUBLE_DRIVER_CUDA such as 13000 (the default)
  * DOUBLE_INIT_ERROR  what cuInit returns; -1 hangs and -2 crashes
+ * DOUBLE_PINNABLE_MIB the most host memory that can be pinned
  */
 #include <signal.h>
 #include <stdio.h>
@@ -38,6 +39,11 @@ int cuDeviceTotalMem_v2(size_t* bytes, int device) { return *bytes = 80ul << 30,
 int cuDeviceGetAttribute(int* value, int attribute, int device) {
     const int capability = setting("DOUBLE_CAPABILITY", 80);
     return *value = attribute == 75 ? capability / 10 : capability % 10, 0;
+}
+int cuDevicePrimaryCtxRetain(void** context, int device) { return *context = context, 0; }
+int cuCtxSetCurrent(void* context) { return 0; }
+int cuMemHostAlloc(void** memory, size_t bytes, unsigned flags) {
+    return bytes >> 20 > setting("DOUBLE_PINNABLE_MIB", 1 << 20) ? 2 : !(*memory = malloc(bytes));
 }
 
 int nvmlInitWithFlags(unsigned flags) { return 0; }

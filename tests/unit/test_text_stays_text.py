@@ -10,6 +10,7 @@ from markdown_it import MarkdownIt
 from opdoctor.model.facts import Facts, absent
 from opdoctor.model.report import Finding, Remedy, Report, Scope, Severity
 from opdoctor.model.request import Depth
+from opdoctor.model.variables import Action, Change
 from opdoctor.remedies import shell
 from opdoctor.render.markdown import render_markdown
 from opdoctor.render.text import render_text
@@ -39,7 +40,10 @@ def report_holding(text):
 @settings(max_examples=60)
 @given(hostile, st.sampled_from(["", "/old"]))
 def test_values_reach_the_shell_unchanged(value, old):
-    lines = [shell.export("A", value), shell.prepend("B", value), shell.append("C", value)]
+    lines = [
+        shell.line_for(Change(action, name, value))
+        for name, action in zip("ABC", (Action.SET, Action.PREPEND, Action.APPEND), strict=True)
+    ]
     script = "\n".join([*lines, 'printf "%s\\0" "$A" "$B" "$C"'])
     output = subprocess.check_output(["bash", "-c", script], env={**os.environ, "B": old, "C": old})
     joined = [":".join(filter(None, pair)) for pair in ((value, old), (old, value))]

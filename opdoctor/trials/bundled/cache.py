@@ -99,8 +99,9 @@ class Cache:
         """Raises OSError when the cache cannot be written to."""
         path = self.folder / f"{name}-{_sources_digest()}-{toolchain}-{_digest(archs)}.so"
         manifest = json.dumps({"archs": [str(arch) for arch in archs]}).encode()
-        body = library.read_bytes() + _MANIFEST_MARK + manifest
-        if _read(path).library == library.read_bytes():
+        code = library.read_bytes()
+        body = code + _MANIFEST_MARK + manifest
+        if _read(path).library == code:
             return path
         self.folder.mkdir(parents=True, exist_ok=True)
         self._sweep(name, path)

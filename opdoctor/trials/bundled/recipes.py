@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 
+from opdoctor.files import folder_with
 from opdoctor.model.arch import Arch
 from opdoctor.model.facts import Compiler, Toolkit
 from opdoctor.resources import CSRC
@@ -73,12 +73,9 @@ def gencode_flags(archs: tuple[Arch, ...]) -> tuple[str, ...]:
 
 def _runtime_flags(toolkit: Toolkit) -> tuple[str, ...]:
     """Static where possible: the library then loads beside any torch, and with no toolkit."""
-
-    def folder_with(name: str) -> str | None:
-        folders = toolkit.library_dirs
-        return next((f for f in folders if os.path.exists(os.path.join(f, name))), None)
-
-    static, shared = folder_with("libcudart_static.a"), folder_with("libcudart.so")
+    static, shared = (
+        folder_with(name, toolkit.library_dirs) for name in ("libcudart_static.a", "libcudart.so")
+    )
     if shared and not static:
         return (f"-L{shared}", "-Xlinker", "-rpath", "-Xlinker", shared, "-lcudart")
     search = (f"-L{static}",) if static else ()

@@ -42,11 +42,10 @@ class BundledTrials:
         self._lock = threading.Lock()
 
     def run(self) -> list[Trial]:
-        wanted = self._request.ops
         parts = [
             part
             for part in PARTS
-            if (not wanted or part.op in wanted) and (self._facts.on_cuda or not part.only_on_cuda)
+            if self._request.examines(part.op) and (self._facts.on_cuda or not part.only_on_cuda)
         ]
         return tasks.side_by_side(self._try, parts)
 
@@ -71,7 +70,8 @@ class BundledTrials:
 
     def _prove(self, trial: Trial, part: BundledPart, recipe: Recipe, entry: Entry | None) -> Trial:
         deadline = Deadline(self._request.time_for(_TRIAL_SECONDS))
-        self._bench.progress(part.label, "compiling")
+        brief = self._request.depth is Depth.CHECK
+        self._bench.progress(part.label, "compiling", brief=brief)
         library = self._build(recipe, deadline)
         if isinstance(library, Failure):
             return replace(trial, failure=library)
@@ -79,7 +79,7 @@ class BundledTrials:
         if arguments is None:
             return replace(trial, reached=Stage.BUILT, note="not run: it needs the CPU kernel")
 
-        self._bench.progress(part.label, "running")
+        self._bench.progress(part.label, "running", brief=brief)
         reply = self._exercise(part, library, arguments, deadline)
         if reply.failure:
             reached = Stage.LOADED if reply.passed(Step.LOAD) else Stage.BUILT

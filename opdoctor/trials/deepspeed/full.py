@@ -13,7 +13,7 @@ from opdoctor.children.tasks import Deadline
 from opdoctor.children.worker import Reply, run_worker
 from opdoctor.files import names_in
 from opdoctor.model.request import Depth
-from opdoctor.model.trial import Ending, Failure, Installed, Need, Rebuild, Step, Trial
+from opdoctor.model.trial import Ending, Failure, Installed, Need, Rebuild, Stage, Step, Trial
 from opdoctor.trials.bench import Bench
 from opdoctor.trials.deepspeed import user_cache
 from opdoctor.trials.deepspeed.loaded import after, device_for, examined
@@ -138,3 +138,18 @@ class FullTrials:
             return replace(trial, failure=Failure(Step.KEEP, Ending.ERROR, complaint))
         artefact = str(Path(trial.folders[0].path, f"{trial.op}.so"))
         return replace(trial, installed=Installed.CACHED, artefact=artefact)
+
+
+def awaits_full_trial(trial: Trial) -> bool:
+    return trial.reached is Stage.PREFLIGHT and not trial.failure
+
+
+def with_full_trials(bench: Bench, trials: Sequence[Trial]) -> tuple[Trial, ...]:
+    """Takes further those that passed preflight, unless the job would stop at their cache."""
+    ready = [
+        trial
+        for trial in filter(awaits_full_trial, trials)
+        if not any(folder.stops_the_job for folder in trial.folders)
+    ]
+    further = dict(zip(ready, FullTrials(bench, ready).run(), strict=True))
+    return tuple(further.get(trial, trial) for trial in trials)

@@ -96,3 +96,12 @@ def untried(facts: Facts, op: str, note: str, also_loads: Iterable[str] = ()) ->
         note=note,
         folders=tuple(folders),
     )
+
+
+def missing(facts: Facts, op: str) -> Trial:
+    """For an op that the job needs and that is not there to be tried."""
+    if facts.deepspeed.value is None:
+        return Trial(Provider.DEEPSPEED, op, "kernel", frozenset(), note="needs DeepSpeed")
+    needs = set() if deepspeed_releases.runs_on_host(op) else {Need.CUDA_ACCELERATOR}
+    note = f"DeepSpeed has none for {accelerator_of(facts)}"
+    return Trial(Provider.DEEPSPEED, op, "kernel", frozenset(needs), note=note)

@@ -15,7 +15,7 @@ from opdoctor.model.request import Depth
 from opdoctor.model.trial import Failure, Installed, Stage, Step, Trial
 from opdoctor.trials.bench import Bench
 from opdoctor.trials.deepspeed import rows, user_cache
-from opdoctor.trials.deepspeed.full import FullTrials, compiler_slots
+from opdoctor.trials.deepspeed.full import compiler_slots, with_full_trials
 from opdoctor.trials.deepspeed.loaded import after, device_for, examined
 from opdoctor.trials.deepspeed.preflight import preflight
 from opdoctor.trials.ninja_plan import Plan, read_plan
@@ -44,22 +44,18 @@ class DeepSpeedTrials:
             trials = [rows.untried(bench.facts, name, "not tried") for name in names]
             return [replace(t, failure=failure) if t.op == failure.activity else t for t in trials]
 
-        bench.progress("DeepSpeed", "preflight")
+        bench.progress("DeepSpeed", "preflight", brief=True)
         trials = tasks.side_by_side(lambda name: self._planned(name, told[name]), names, 4)
         to_build = {t.op: self._plans[t.op] for t in trials if self._awaits_preflight(t)}
         failures = preflight(bench, self._stack, to_build)
         trials = [self._preflighted(t, failures) if t.op in to_build else t for t in trials]
         bench.progress("DeepSpeed", None)
 
-        ready = [t for t in trials if t.reached is Stage.PREFLIGHT]
-        if bench.request.depth is Depth.DEFAULT:
-            built = [trial for trial in ready if trial.reuses_build]
-            tried = tasks.side_by_side(self._reused, built, compiler_slots(bench, cuda=False))
-        else:
-            usable = [t for t in ready if not any(folder.stops_the_job for folder in t.folders)]
-            tried = FullTrials(bench, usable).run()
-        latest = {trial.op: trial for trial in (*trials, *tried)}
-        return list(latest.values())
+        if bench.request.depth in (Depth.DEEP, Depth.BUILD):
+            return list(with_full_trials(bench, trials))
+        built = [t for t in trials if t.reached is Stage.PREFLIGHT and t.reuses_build]
+        tried = tasks.side_by_side(self._reused, built, compiler_slots(bench, cuda=False))
+        return list({trial.op: trial for trial in (*trials, *tried)}.values())
 
     def _awaits_preflight(self, trial: Trial) -> bool:
         return trial.op in self._plans and not trial.reuses_build

@@ -1,0 +1,84 @@
+"""The Python API, which `opdoctor` exports."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+from opdoctor.configs.load import load_config
+from opdoctor.configs.settings import with_settings
+from opdoctor.errors import InputError, check_names
+from opdoctor.examine import examine
+from opdoctor.knowledge import cuda
+from opdoctor.model.report import Report
+from opdoctor.model.request import ACCELERATORS, MOST_RANKS, Depth, Request, checked_timeout
+from opdoctor.model.trial import Provider
+from opdoctor.model.units import parse_count
+from opdoctor.render.formats import CHECK_FORMATS, render
+
+
+def _names(names: str | Iterable[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def _ranks(name: str, count: int | None) -> int | None:
+    if count is not None and not (isinstance(count, int) and 1 <= count <= MOST_RANKS):
+        raise ValueError(f"{name} must be a whole number from 1 to {MOST_RANKS}")
+    return count
+
+
+def check(
+    ops: str | Iterable[str] = (),
+    *,
+    config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    params: int | float | str | None = None,
+    gpus: int | None = None,
+    nodes: int | None = None,
+    strict: bool | None = None,
+    ignore: str | Iterable[str] = (),
+    provider: Literal["bundled", "deepspeed"] | None = None,
+    accelerator: str | None = None,
+    arch: str | None = None,
+    no_device: bool = False,
+    python: str | os.PathLike[str] | None = None,
+    timeout: float | None = None,
+) -> Report:
+    """Does what `opdoctor check` does, for this interpreter unless `python` names another.
+
+    It prints nothing, and loads neither torch nor any op into this process. A broken machine gives
+    a report whose `passed` is false. Bad arguments raise InputError.
+    """
+    check_names([provider] if provider else [], ("bundled", "deepspeed"), "provider")
+    check_names([accelerator] if accelerator else [], ("auto", *ACCELERATORS), "accelerator")
+    try:
+        request = Request(
+            Depth.CHECK,
+            _names(ops),
+            provider=Provider(provider) if provider else None,
+            accelerator=None if accelerator == "auto" else accelerator,
+            archs=() if arch is None else cuda.parse_arch_list(arch),
+            no_device=no_device,
+            python=sys.executable if python is None else os.fspath(python),
+            timeout=None if timeout is None else checked_timeout(timeout),
+            config=None if config is None else load_config(config),
+            params=None if params is None else parse_count(str(params)),
+            gpus=_ranks("gpus", gpus),
+            nodes=_ranks("nodes", nodes),
+            ignore=_names(ignore),
+        )
+    except ValueError as error:
+        raise InputError(str(error)) from error
+    return examine(with_settings(request, strict))
+
+
+def format_report(
+    report: Report,
+    format: Literal["text", "json", "markdown", "junit", "github"] = "text",
+    *,
+    redact: bool | None = None,
+) -> str:
+    """What the command would print with that --format."""
+    check_names([format], CHECK_FORMATS, "format")
+    return render(report, format, redact)

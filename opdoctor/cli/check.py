@@ -1,0 +1,43 @@
+"""`opdoctor check`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from opdoctor.cli.options import gate_options, job_options, output_options, request_options
+from opdoctor.cli.output import Output, progress_for
+from opdoctor.configs.settings import with_settings
+from opdoctor.examine import examine
+from opdoctor.model.request import Depth, Request
+from opdoctor.render.formats import CHECK_FORMATS
+
+_EXAMPLES = """\b
+Examples:
+  opdoctor check --op cpu_adam --op async_io
+  opdoctor check --config ds_config.json --params 7B --gpus 8
+  opdoctor check --accelerator cuda --arch 9.0 --no-device
+  opdoctor check --strict --ignore shm-too-small --format junit -o ops.xml
+"""
+
+
+@click.command(epilog=_EXAMPLES)
+@gate_options
+@job_options
+@request_options
+@output_options(CHECK_FORMATS)
+def check(
+    strict: bool | None, format_name: str, redact: bool | None, output: str | None, **fields: Any
+) -> int:
+    """Prove the ops that a job needs, or fail.
+
+    Exits with 1 on an error, or if a needed op could not be proven. Ops, waivers and --strict can
+    also stand under [tool.opdoctor] in pyproject.toml.
+    """
+    destination = Output(format_name, redact, output)
+    request = with_settings(Request(Depth.CHECK, **fields), strict)
+    with progress_for(Depth.CHECK) as progress:
+        result = examine(request, progress)
+    destination.write(result)
+    return 0 if result.passed else 1

@@ -1,0 +1,70 @@
+"""Turns Accelerate's settings into the config that it would hand to DeepSpeed."""
+
+from __future__ import annotations
+
+import copy
+import os
+from dataclasses import replace
+from typing import Any
+
+from opdoctor.errors import InputError
+from opdoctor.model.config import AUTO, BATCH_KEYS, ZERO, Config
+
+_SECTION = "deepspeed_config"
+# Where each of its settings goes, and its default.
+_SETTINGS: dict[str, tuple[tuple[str, ...], Any]] = {
+    "zero_stage": ((ZERO, "stage"), 2),
+    "offload_optimizer_device": ((ZERO, "offload_optimizer", "device"), "none"),
+    "offload_optimizer_nvme_path": ((ZERO, "offload_optimizer", "nvme_path"), None),
+    "offload_param_device": ((ZERO, "offload_param", "device"), "none"),
+    "offload_param_nvme_path": ((ZERO, "offload_param", "nvme_path"), None),
+}
+
+
+def is_accelerate(settings: Config) -> bool:
+    return any(key in settings.document for key in ("distributed_type", _SECTION))
+
+
+def deepspeed_file(settings: Config, path: str | None) -> str | None:
+    """Accelerate looks in the job's folder, which may well be the YAML's and not this one."""
+    kind = settings.get("distributed_type")
+    if str(kind).upper() != "DEEPSPEED" and not settings.get(_SECTION):
+        raise InputError(
+            f"this Accelerate config does not use DeepSpeed (distributed_type: {kind})"
+        )
+    name = settings.get(_SECTION, "deepspeed_config_file")
+    if not isinstance(name, str) or name == "none":
+        return None
+    beside = os.path.join(os.path.dirname(path or ""), name)
+    return beside if os.path.exists(beside) and not os.path.exists(name) else name
+
+
+def _put(document: dict[str, Any], keys: tuple[str, ...], value: Any) -> None:
+    for key in keys[:-1]:
+        document = document.setdefault(key, {})
+    document[keys[-1]] = value
+
+
+def with_settings(base: Config | None, settings: Config) -> Config:
+    """Into a DeepSpeed file, Accelerate puts only what that leaves as "auto"."""
+    config = base or Config(dict.fromkeys(BATCH_KEYS, AUTO))
+    document = copy.deepcopy(dict(config.document))
+    for name, (keys, default) in _SETTINGS.items():
+        if base is None or base.get(*keys) == AUTO:
+            value = settings.get(_SECTION, name)
+            _put(document, keys, default if value in (None, "none") else value)
+    if (precision := settings.get("mixed_precision")) is not None:
+        wanted = "bf16" if precision == "fp8" else precision
+        for key in ("fp16", "bf16"):
+            if config.get(key, "enabled") == AUTO or key not in document:
+                _put(document, (key, "enabled"), key == wanted)
+
+    nodes, processes = settings.count("num_machines"), settings.count("num_processes")
+    has_init_flag = settings.get(_SECTION, "zero3_init_flag") is not None
+    return replace(
+        config,
+        document=document,
+        nodes=nodes,
+        gpus=max(1, processes // (nodes or 1)) if processes else None,
+        zero_init=settings.is_on(_SECTION, "zero3_init_flag") or not has_init_flag,
+    )

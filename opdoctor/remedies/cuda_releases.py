@@ -1,0 +1,120 @@
+"""Values for remedies: the build of torch, the toolkit and the driver that go together."""
+
+from __future__ import annotations
+
+import os
+
+from opdoctor.knowledge import cuda, torch_releases
+from opdoctor.model import versions
+from opdoctor.remedies.shell import words
+from opdoctor.remedies.situation import Situation, Value
+
+_TORCH_INDEX = "https://download.pytorch.org/whl/"
+_OLDEST_CONDA_NVCC = "12.0"
+_OLDEST_PIP_NVCC = "13.0"  # the wheels for 12 have ptxas alone
+
+
+def _torch_build(here: Situation, build: str | None) -> str | None:
+    torch = here.facts.torch.value
+    if torch is None or not versions.release(torch.version):
+        return None
+    index = ("--index-url", _TORCH_INDEX + build) if build else ()
+    return words(f"torch=={torch.version.partition('+')[0]}", *index)
+
+
+def _torch_for(here: Situation, version: str | None) -> str | None:
+    return _torch_build(here, f"cu{version.replace('.', '')}") if version else None
+
+
+def _builds_the_driver_runs(here: Situation) -> list[str]:
+    torch, nvidia = here.facts.torch.value, here.facts.nvidia.value
+    builds = torch_releases.cuda_builds(torch.version) if torch else []
+    if nvidia is None or nvidia.driver_cuda is None:
+        return builds
+    return [b for b in builds if versions.major(b) <= versions.major(nvidia.driver_cuda)]
+
+
+def same_torch(here: Situation) -> str | None:
+    torch = here.facts.torch.value
+    return _torch_build(here, torch.version.partition("+")[2] or None) if torch else None
+
+
+def cuda_for_toolkit(here: Situation) -> str | None:
+    nvcc = (here.facts.toolkit and here.facts.toolkit.version) or ""
+    builds = [b for b in _builds_the_driver_runs(here) if versions.major(b) == versions.major(nvcc)]
+    return nvcc if nvcc in builds else next(reversed(builds), None)
+
+
+def torch_for_toolkit(here: Situation) -> str | None:
+    return _torch_for(here, cuda_for_toolkit(here))
+
+
+def cuda_for_driver(here: Situation) -> str | None:
+    """The toolkit's own CUDA where possible, so that this fix does not cause a mismatch."""
+    return cuda_for_toolkit(here) or next(reversed(_builds_the_driver_runs(here)), None)
+
+
+def torch_for_driver(here: Situation) -> str | None:
+    is_cpu_build = here.finding.id == "torch-cpu-only"
+    fitting = _torch_for(here, cuda_for_driver(here))
+    return fitting or (_torch_build(here, None) if is_cpu_build else None)
+
+
+def cuda_for_gpu(here: Situation) -> str | None:
+    torch, nvidia = here.facts.torch.value, here.facts.nvidia.value
+    if not (torch and torch.archs and nvidia):
+        return None
+    builds = [
+        build
+        for build in _builds_the_driver_runs(here)
+        if build != torch.cuda and set(nvidia.capabilities) <= set(cuda.archs_of(build))
+    ]
+    # Each release's oldest CUDA build is the one that keeps the old GPUs.
+    gpu_is_old = min(nvidia.capabilities) < min(torch.archs)
+    return builds[0 if gpu_is_old else -1] if builds else None
+
+
+def torch_for_gpu(here: Situation) -> str | None:
+    return _torch_for(here, cuda_for_gpu(here))
+
+
+def wanted_cuda(here: Situation) -> str:
+    """torch's version. Without one, what the toolkit or the driver suggests."""
+    torch, nvidia, toolkit = here.facts.torch.value, here.facts.nvidia.value, here.facts.toolkit
+    choices = (torch and torch.cuda, toolkit and toolkit.version, nvidia and nvidia.driver_cuda)
+    return next((versions.major_minor(choice) for choice in choices if choice), "12.8")
+
+
+def conda_cuda(here: Situation) -> str | None:
+    wanted = wanted_cuda(here)
+    return wanted if versions.within(wanted, since=_OLDEST_CONDA_NVCC) else None
+
+
+def new_toolkit(here: Situation) -> str:
+    return os.path.expanduser(f"~/cuda-{wanted_cuda(here)}")
+
+
+def cuda_target(here: Situation) -> str:
+    host = here.facts.host.value
+    return "sbsa-linux" if host and host.machine == "aarch64" else "x86_64-linux"
+
+
+def driver_floor(here: Situation) -> str | None:
+    torch, toolkit = here.facts.torch.value, here.facts.toolkit
+    wanted = [v for v in (torch and torch.cuda, toolkit and toolkit.version) if v]
+    floor = cuda.driver_floor(max(wanted, key=versions.release, default=wanted_cuda(here)))
+    return str(floor) if floor else None
+
+
+def pip_toolkit(here: Situation) -> str | None:
+    """At torch's own pin, which keeps nvcc's parts at one version and leaves torch alone."""
+    pin = (here.facts.packages.value or {}).get("cuda-toolkit", "")
+    fits = versions.within(pin, _OLDEST_PIP_NVCC) and versions.major_minor(pin) == wanted_cuda(here)
+    return f"cuda-toolkit[nvcc,cccl]=={pin}" if fits else None
+
+
+VALUES: tuple[Value, ...] = (
+    *(same_torch, torch_for_toolkit, torch_for_driver, torch_for_gpu),
+    *(cuda_for_toolkit, cuda_for_driver, cuda_for_gpu),
+    *(wanted_cuda, conda_cuda, pip_toolkit, new_toolkit, cuda_target, driver_floor),
+)

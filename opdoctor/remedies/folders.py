@@ -1,0 +1,58 @@
+"""Values for remedies: folders for the user to build or install in."""
+
+from __future__ import annotations
+
+import getpass
+import itertools
+import os
+import re
+
+from opdoctor.remedies.situation import Situation, Value
+
+
+def _unused(path: str) -> str:
+    numbered = (f"{path}-{number}" for number in itertools.count(2))
+    return next(p for p in itertools.chain([path], numbered) if not os.path.lexists(p))
+
+
+def writable_temp(here: Situation) -> str | None:
+    folders = ("/tmp", "/var/tmp", os.path.expanduser("~"), "/dev/shm")
+    current = here.facts.variable("TMPDIR") or "/tmp"
+    return next((f for f in folders if f != current and os.access(f, os.W_OK)), None)
+
+
+def _is_free_for_us(path: str) -> bool:
+    """Code gets loaded from there, so a folder that somebody else made will not do."""
+    if os.path.lexists(path):
+        return os.lstat(path).st_uid == os.geteuid() and os.access(path, os.W_OK)
+    return os.access(os.path.dirname(path), os.W_OK)
+
+
+def spare_folder(here: Situation) -> str | None:
+    """On the node's own disk."""
+    try:
+        user = re.sub(r"\W", "_", getpass.getuser())
+    except (KeyError, OSError):  # a container's user often has no name
+        user = "user"
+    return next(filter(_is_free_for_us, (f"/var/tmp/{user}", f"/tmp/{user}")), None)
+
+
+def spare_cache(here: Situation) -> str | None:
+    folder = spare_folder(here)
+    return folder and _unused(f"{folder}/torch_extensions")
+
+
+def clean_cache(here: Situation) -> str | None:
+    """Beside the one in use, so on the same disk."""
+    cache = here.facts.extension_cache.value
+    if cache is None or not os.access(os.path.dirname(cache.path), os.W_OK):
+        return spare_cache(here)
+    return _unused(f"{cache.path}-clean")
+
+
+def tools_prefix(here: Situation) -> str:
+    """For a conda environment of its own, which `conda create` would otherwise overwrite."""
+    return _unused(os.path.expanduser(f"~/.local/opt/{here.finding.id.partition('-')[0]}"))
+
+
+VALUES: tuple[Value, ...] = (writable_temp, spare_folder, spare_cache, clean_cache, tools_prefix)

@@ -1,0 +1,101 @@
+"""Makes one plan from what the search kept, dropped and left."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from opdoctor.model.facts import Facts
+from opdoctor.model.report import Finding, Op, Plan, PlanStep, Remedy, Report, Scope
+from opdoctor.model.trial import Stage
+from opdoctor.model.units import listed
+from opdoctor.model.variables import Change
+from opdoctor.remedies import shell
+from opdoctor.remedies.advice import remedies_for
+from opdoctor.remedies.choice import add_untried, best_first, in_order
+from opdoctor.remedies.commands import check_command
+from opdoctor.remedies.search import Attempt, State
+from opdoctor.remedies.situation import Situation
+
+_REACHED = {
+    Stage.PREFLIGHT: "passed preflight",
+    Stage.BUILT: "was built",
+    Stage.LOADED: "was built and loaded",
+    Stage.RAN: "ran and gave the right numbers",
+}
+
+
+def _with_outcome(remedy: Remedy, blocked: Sequence[str], end: Report) -> Remedy:
+    needed = [op for op in end.ops if op.needed]
+    retried = [op for op in needed if f"{op.provider.value}/{op.name}" in blocked] or needed
+    passing: list[Op] = [o for o in retried if o.compatible is not False and o.reached in _REACHED]
+    if retried and not passing:
+        left = listed(finding.id for finding in end.failures[:1]) or "another fault"
+        return replace(remedy, outcome=f"It clears this fault, but {left} still stops the trial.")
+    if not passing:
+        return replace(remedy, verified=True, outcome="With it, the finding is gone.")
+    stage = min((op.reached for op in passing), key=lambda stage: stage.rank)
+    reached = _REACHED[stage].replace("was", "were") if len(passing) > 1 else _REACHED[stage]
+    outcome = f"With it, {listed(op.name for op in passing)} {reached}."
+    return replace(remedy, verified=True, verified_to=stage, outcome=outcome)
+
+
+def _left_of(finding: Finding, spent: Iterable[Attempt]) -> tuple[Remedy, ...]:
+    used = [attempt.remedy for attempt in spent if attempt.finding.id == finding.id]
+    return tuple(remedy for remedy in finding.remedies if remedy not in used)
+
+
+def _tried_step(attempt: Attempt, end: State) -> PlanStep:
+    finding = attempt.finding
+    others = _left_of(finding, (*end.kept, *end.dropped))
+    return PlanStep(
+        finding.summary,
+        (finding.id, *(other.id for other in attempt.also_cleared)),
+        _with_outcome(attempt.remedy, finding.blocks, end.report),
+        tuple(best_first(others, end.report.facts)),
+    )
+
+
+def _options_step(changes: tuple[Change, ...], end: Report) -> PlanStep:
+    commands = tuple(map(shell.line_for, changes))
+    summary = "Tell the job what the options told opdoctor"
+    remedy = Remedy(summary, Scope.SHELL, commands, variables=changes, harmless=True)
+    remedy = _with_outcome(remedy, (), end)
+    reason = "--accelerator and --arch reach the job only through these variables"
+    return PlanStep(reason, (), remedy if remedy.verified else replace(remedy, outcome=None))
+
+
+def _findings(start: State, end: State, steps: Sequence[PlanStep]) -> tuple[Finding, ...]:
+    """All that was met on the way, each with its remedies as the plan has them."""
+    met = (attempt for kept in end.kept for attempt in (kept.finding, *kept.also_cleared))
+    by_id: dict[str, Finding] = {}
+    for finding in (*start.report.findings, *met, *end.report.findings):
+        if finding.severity.rank < by_id.setdefault(finding.id, finding).severity.rank:
+            by_id[finding.id] = finding
+    for cause, finding in by_id.items():
+        if own := [step for step in steps if cause in step.findings]:
+            remedies = (*(s.remedy for s in own), *(r for s in own for r in s.alternatives))
+            by_id[cause] = replace(finding, remedies=tuple(dict.fromkeys(remedies)))
+    return tuple(sorted(by_id.values(), key=lambda finding: finding.severity.rank))
+
+
+def with_plan(start: State, end: State, implied: tuple[Change, ...]) -> Report:
+    def advise(finding: Finding, facts: Facts) -> tuple[Remedy, ...]:
+        return remedies_for(Situation(facts, end.request, finding))
+
+    tried = [_options_step(implied, end.report)] if implied else []
+    tried += (_tried_step(attempt, end) for attempt in end.kept)
+    left = [
+        replace(finding, remedies=_left_of(finding, end.dropped))
+        for finding in end.report.findings
+        if finding.fails(strict=True)
+    ]
+    steps = in_order(add_untried(tried, left, end.report.facts, advise))
+    plan = Plan(
+        steps,
+        recheck=check_command(end.report.facts, end.request),
+        ops_after=end.report.ops,
+        passes_after=end.report.passed,
+        dropped=tuple(replace(attempt.remedy, outcome=attempt.setback) for attempt in end.dropped),
+    )
+    return replace(start.report, findings=_findings(start, end, steps), plan=plan)

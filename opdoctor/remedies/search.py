@@ -1,0 +1,147 @@
+"""Tries the harmless remedies, by examining the machine again with each in place."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, replace
+
+from opdoctor.knowledge.catalogue import causes
+from opdoctor.model.facts import GpuState
+from opdoctor.model.report import Finding, Remedy, Report, Severity
+from opdoctor.model.request import Request
+from opdoctor.model.trial import Step
+from opdoctor.model.variables import Action, Change
+from opdoctor.remedies.choice import best_first, torch_changes_first
+
+# Examines for a request, and compiles if the callback says so of the report up to there.
+Look = Callable[[Request, str, Callable[[Report], bool]], Report]
+
+_MOST_TRIES = 16
+_TELLS_FAULTS_APART = ("header", "library", "link_name", "symbol_version", "module")
+_FOR_CUDA = Change(Action.SET, "DS_ACCELERATOR", "cuda")
+
+
+@dataclass(frozen=True)
+class Attempt:
+    finding: Finding
+    remedy: Remedy
+    also_cleared: tuple[Finding, ...] = ()
+    setback: str | None = None  # why it was dropped
+
+
+@dataclass(frozen=True)
+class State:
+    request: Request
+    report: Report
+    compiled: bool  # nothing was put off
+    kept: tuple[Attempt, ...] = ()
+    dropped: tuple[Attempt, ...] = ()
+    settled: frozenset[Hashable] = frozenset()
+
+
+def _fault(finding: Finding) -> Hashable:
+    return finding.id, finding.severity, *map(finding.details.get, _TELLS_FAULTS_APART)
+
+
+def _faults(report: Report) -> dict[Hashable, Finding]:
+    return {_fault(finding): finding for finding in report.findings if finding.fails(strict=True)}
+
+
+def _new_errors(before: Report, after: Report) -> list[Finding]:
+    known = _faults(before)
+    return [f for key, f in _faults(after).items() if f.fails() and key not in known]
+
+
+def _how_far(finding: Finding) -> tuple[int, int]:
+    step = Step(finding.details.get("step", Step.PREFLIGHT.value))
+    return list(Step).index(step), causes()[finding.id].rank
+
+
+def _next_fault(report: Report, settled: frozenset[Hashable]) -> Finding | None:
+    waiting = torch_changes_first(list(_faults(report).values()))
+    for key, finding in _faults(report).items():
+        can_try = any(remedy.harmless for remedy in finding.remedies)
+        if can_try and key not in settled and finding.id not in waiting:
+            return finding
+    return None
+
+
+class Search:
+    """Depth first: a remedy is kept only once all that it uncovers has been followed up."""
+
+    def __init__(self, look: Look, scratch: Callable[[], str]) -> None:
+        self._look, self._scratch = look, scratch
+        self._tries = 0
+
+    def start(self, request: Request) -> State:
+        return self._examined(request, "", frozenset())
+
+    def _examined(self, request: Request, why: str, settled: frozenset[Hashable]) -> State:
+        compiled = True
+
+        def nothing_quicker_is_left(so_far: Report) -> bool:
+            nonlocal compiled
+            compiled = _next_fault(so_far, settled) is None
+            return compiled
+
+        report = self._look(request, why, nothing_quicker_is_left)
+        return State(request, report, compiled, settled=settled)
+
+    def _changes(self, remedy: Remedy) -> Iterator[Change]:
+        """Links are made in a scratch folder, which then stands for the remedy's own."""
+        stand_ins = {}
+        if remedy.links:
+            folder = self._scratch()
+            stand_ins[os.path.dirname(remedy.links[0].path)] = folder
+            for link in remedy.links:
+                os.symlink(link.target, os.path.join(folder, os.path.basename(link.path)))
+        return (replace(c, value=stand_ins.get(c.value, c.value)) for c in remedy.variables)
+
+    def _with_remedy(self, state: State, finding: Finding, remedy: Remedy) -> State:
+        request, nvidia = state.request, state.report.facts.nvidia.value
+        request = replace(request, variables=(*request.variables, *self._changes(remedy)))
+        if _FOR_CUDA in remedy.variables and nvidia and nvidia.state is GpuState.NO_GPU:
+            request = replace(request, no_device=True)  # that is the point, on a login node
+        after = self._examined(request, remedy.summary, state.settled)
+        left = {finding.id, *(f.id for f in _faults(after.report).values())}
+        cleared = tuple(f for f in _faults(state.report).values() if f.id not in left)
+        kept = (*state.kept, Attempt(finding, remedy, cleared))
+        return replace(after, kept=kept, dropped=state.dropped)
+
+    def finish(self, state: State) -> State:
+        finding = _next_fault(state.report, state.settled)
+        if finding is None and state.compiled:
+            return state
+        if finding is None:
+            again = self._examined(state.request, "", state.settled)
+            return self.finish(replace(again, kept=state.kept, dropped=state.dropped))
+
+        state = replace(state, settled=state.settled | {_fault(finding)})
+        partial: State | None = None
+        for remedy in best_first(finding.remedies, state.report.facts):
+            if not remedy.harmless or self._tries >= _MOST_TRIES:
+                continue
+            self._tries += 1
+            end = self._with_remedy(state, finding, remedy)
+            if _fault(finding) not in _faults(end.report):
+                end = self.finish(end)
+            new = _new_errors(state.report, end.report)
+            if _fault(finding) in _faults(end.report):
+                setback = "The fault stayed."
+            elif not new or _FOR_CUDA in remedy.variables:
+                return end
+            elif all(_how_far(error) >= _how_far(finding) for error in new):
+                partial = partial or end  # unless another one goes all the way
+                continue
+            else:
+                setback = f"It led to {new[0].id}."
+            failed = Attempt(finding, remedy, setback=setback)
+            state = replace(state, dropped=(*state.dropped, failed))
+            partial = partial and replace(partial, dropped=(*partial.dropped, failed))
+
+        if partial and finding.severity is Severity.ERROR:
+            return partial
+        # A warning's remedy may have caused the errors that followed it.
+        without = self.finish(state)
+        return partial if partial and not _new_errors(without.report, partial.report) else without

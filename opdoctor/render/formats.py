@@ -1,0 +1,34 @@
+"""The one way from a report to text, so that no format can skip redaction."""
+
+from __future__ import annotations
+
+from opdoctor.model.report import Report
+from opdoctor.render.github import render_github
+from opdoctor.render.json_format import render_json
+from opdoctor.render.junit import render_junit
+from opdoctor.render.markdown import render_markdown
+from opdoctor.render.plan import render_plan, render_script
+from opdoctor.render.redaction import redacted
+from opdoctor.render.text import render_text
+
+REPORT_FORMATS = ("text", "json", "markdown")
+CHECK_FORMATS = (*REPORT_FORMATS, "junit", "github")
+PLAN_FORMATS = ("text", "json", "shell")
+
+_PLAIN = {
+    "json": render_json,
+    "markdown": render_markdown,
+    "junit": render_junit,
+    "github": render_github,
+}
+
+
+def render(
+    report: Report, format_name: str, redact: bool | None, *, width: int = 80, colour: bool = False
+) -> str:
+    safe = redacted(report, names=format_name == "markdown" if redact is None else redact)
+    if format_name == "shell":
+        return render_script(safe, report)
+    if format_name == "text":
+        return (render_plan if safe.plan else render_text)(safe, width=width, colour=colour)
+    return _PLAIN[format_name](safe)

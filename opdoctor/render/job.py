@@ -1,0 +1,41 @@
+"""The job in words, for the text and Markdown reports."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from opdoctor.model.job import Demand, Footprint, Job
+from opdoctor.model.report import Report
+from opdoctor.model.units import counted, short_count, size
+
+
+def _demand(demand: Demand, unit: str) -> str:
+    has = f"; it has {size(demand.limit)}" if demand.limit else "; not compared with this machine"
+    return f"at least {size(demand.least)}, likely {size(demand.likely)}, per {unit}{has}"
+
+
+def _footprint(needs: Footprint) -> Iterator[tuple[str, str]]:
+    ranks = counted(needs.gpus, "GPU" if needs.gpu else "rank")
+    scale = f"{short_count(needs.params)} parameters on {counted(needs.nodes, 'node')} of {ranks}"
+    yield "Model", f"{scale}; activations are not counted"
+    yield "Host memory", _demand(needs.host, "node")
+    if needs.pinned:
+        yield "Pinned", f"{size(needs.pinned)} of that"
+    if needs.gpu:
+        yield "GPU memory", _demand(needs.gpu, "GPU")
+    if needs.nvme:
+        yield "Swapped", f"{size(sum(needs.nvme.values()))} per node"
+
+
+def job_rows(report: Report, job: Job) -> Iterator[tuple[str, str]]:
+    yield "Config", f"{job.config}: {job.summary}" if job.config else job.summary
+    yield from (("Needs", f"{op.name} ({op.why})") for op in job.ops)
+    for folder in report.facts.swap_folders.value or ():
+        if folder.round_trip:
+            free = f", {size(folder.free)} free" if folder.free is not None else ""
+            yield "NVMe", f"{folder.path}: {folder.file_system}{free}, {folder.round_trip} works"
+    if pinned := report.facts.pinned_memory.value:
+        yield "Pinning", f"the driver pinned {size(pinned)}"
+    if job.footprint:
+        yield from _footprint(job.footprint)
+    yield from (("Note", note) for note in job.notes)

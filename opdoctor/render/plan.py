@@ -1,0 +1,131 @@
+"""A plan for a terminal, and as a script to source."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterable, Iterator
+
+from opdoctor.model.report import Kind, Plan, PlanStep, Remedy, Report, Scope
+from opdoctor.model.units import counted, listed
+from opdoctor.render import wording
+from opdoctor.render.layout import bold, coloured, commands, field, hanging, joined
+from opdoctor.render.printable import printable
+
+_MOST_ALTERNATIVES = 3
+_COMMENT_WIDTH = 98
+_SCOPES = {
+    Scope.SHELL: "shell: only this shell and what it starts",
+    Scope.CONFIG: "config: the job's settings",
+    Scope.USER: "user: files of your own",
+    Scope.PACKAGES: "packages: installs with pip or conda, without root",
+    Scope.LAUNCH: "launch: how the container or the job is started",
+    Scope.ROOT: "root: needs an administrator",
+}
+
+
+def _headline(plan: Plan) -> wording.Verdict:
+    fixes = [step for step in plan.steps if step.findings]
+    if not fixes:
+        rest = ", but the job needs the variables below" if plan.steps else ""
+        names = listed(
+            dict.fromkeys(op.name for op in plan.ops_after if op.needed and op.compatible)
+        )
+        return wording.Verdict("OK", f"nothing to fix{f' ({names} passed)' if names else ''}{rest}")
+    verified = sum(step.remedy.verified for step in plan.steps)
+    tally = f"{counted(len(plan.steps), 'step')}, {verified or 'none'} verified"
+    passes = plan.passes_after and verified > 0
+    return wording.Verdict("PLAN", tally + ("; with those, the check passes" if passes else ""))
+
+
+def _status(remedy: Remedy) -> tuple[str, str]:
+    if remedy.verified:
+        return "Verified", remedy.outcome or ""
+    if remedy.outcome:
+        return "Tried", remedy.outcome
+    return "Not tried", "Run the recheck after it."
+
+
+def _facts_of(step: PlanStep) -> Iterator[tuple[str, str]]:
+    ids = f" ({', '.join(step.findings)})" if step.findings else ""
+    yield "Why", wording.sentence(f"{step.reason}{ids}")
+    yield "Scope", _SCOPES[step.remedy.scope]
+    if step.remedy.cost:
+        yield "Cost", step.remedy.cost
+    yield _status(step.remedy)
+
+
+def _title(remedy: Remedy) -> str:
+    return f"Workaround: {remedy.summary}" if remedy.cost else remedy.summary
+
+
+def _alternatives(step: PlanStep) -> list[Remedy]:
+    """A fix that is known to work needs none, but a change of torch is always mentioned."""
+    chosen, others = step.remedy, step.alternatives
+    most = 0 if chosen.verified and chosen.kind is Kind.FIX else _MOST_ALTERNATIVES
+    return [*others[:most], *(r for r in others[most:] if r.torch_cuda or (r.cost and most))]
+
+
+def _text_lines(plan: Plan, width: int) -> Iterator[str]:
+    word, sentence = _headline(plan)
+    yield from hanging(f"{coloured(word)}: ", sentence, width)
+    for number, step in enumerate(plan.steps, 1):
+        yield ""
+        yield from map(bold, hanging(f"{number}. ", _title(step.remedy), width))
+        yield from commands(step.remedy.commands)
+        for label, text in _facts_of(step):
+            yield from field(label, text, width)
+        for remedy in _alternatives(step):
+            yield from field(wording.remedy_label(1, remedy), wording.remedy_text(remedy), width)
+            yield from commands(remedy.commands)
+    if plan.dropped:
+        yield from ("", bold("Tried and dropped"))
+    for remedy in plan.dropped:
+        yield from hanging("  ", f"{remedy.summary}. {remedy.outcome}", width)
+    if any(step.remedy.only_sets_variables for step in plan.steps):
+        yield ""
+        hint = "With --format shell, the variables come as a script to source."
+        yield from hanging("", hint, width, faint=True)
+    if plan.steps:
+        yield from ("", bold("Recheck"), *commands([plan.recheck]))
+
+
+def render_plan(report: Report, *, width: int = 80, colour: bool = False) -> str:
+    assert report.plan
+    return joined(_text_lines(report.plan, width), colour=colour)
+
+
+def _comment(text: str) -> Iterator[str]:
+    lines = textwrap.wrap(printable(text), _COMMENT_WIDTH, break_on_hyphens=False)
+    return (f"# {line}" for line in lines)
+
+
+def _commented_out(lines: Iterable[str]) -> Iterator[str]:
+    return (f"#     {printable(line)}" for line in lines)
+
+
+def _script_lines(plan: Plan, exact: Plan) -> Iterator[str]:
+    yield from _comment("opdoctor fix --suggest: {}: {}".format(*_headline(plan)))
+    if plan.steps:
+        yield from _comment("Read this, then source it. It only changes variables.")
+    for number, (step, exact_step) in enumerate(zip(plan.steps, exact.steps, strict=True), 1):
+        yield ""
+        yield from _comment(f"{number}. {_title(step.remedy)}")
+        for label, text in _facts_of(step):
+            yield from _comment(f"{label}: {text}")
+        if step.remedy.only_sets_variables:
+            yield from exact_step.remedy.commands
+        else:
+            yield from _comment("This script leaves that step to you.")
+            yield from _commented_out(step.remedy.commands)
+        for remedy in _alternatives(step):
+            yield from _comment(f"{wording.remedy_label(1, remedy)}: {wording.remedy_text(remedy)}")
+            yield from _commented_out(remedy.commands)
+    if plan.steps:
+        yield from ("", "# Recheck:", *_commented_out([plan.recheck]))
+
+
+def render_script(report: Report, unredacted: Report) -> str:
+    """A redacted path would be a wrong one, so the lines that run come from `unredacted`."""
+    assert report.plan
+    assert unredacted.plan
+    return "".join(f"{line}\n" for line in _script_lines(report.plan, unredacted.plan))

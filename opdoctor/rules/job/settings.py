@@ -1,0 +1,140 @@
+"""Rules about what the config says."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping
+
+from opdoctor.knowledge import config_keys
+from opdoctor.logs.excerpt import shortened
+from opdoctor.model.config import AUTO, BATCH_KEYS, ZERO, Config
+from opdoctor.model.facts import Facts
+from opdoctor.model.report import Severity
+from opdoctor.model.request import Depth, Request
+from opdoctor.model.trial import Provider
+from opdoctor.model.units import listed
+from opdoctor.rules.diagnosis import Diagnosis
+from opdoctor.rules.job.footprint import gpus_and_nodes
+
+_MOST_NAMED = 4
+_COMMENT = re.compile(r"[_#$/]|comment", re.I)  # JSON has none, so people make keys of them
+
+# By dotted key: what is wrong with it, and what to do if that is known.
+Complaints = Mapping[str, tuple[str, str | None]]
+
+
+def _of_keys(cause: str, verb: str, keys: Complaints, severity: Severity) -> Iterator[Diagnosis]:
+    if not keys:
+        return
+    names = [shortened(key) for key in keys]
+    more = [f"{len(names) - _MOST_NAMED} more"] if len(names) > _MOST_NAMED else []
+    evidence = tuple(shortened(f"{key}: {why}") for key, (why, _) in keys.items())
+    edits = [f"for {key}, {edit}" for key, (_, edit) in keys.items() if edit][:_MOST_NAMED]
+    rest = [name for name, (_, edit) in zip(names, keys.values(), strict=True) if not edit]
+    edits += [f"correct or remove {listed(rest[:_MOST_NAMED])}"] if rest else []
+    details = {"edits": "; ".join(edits)}
+    summary = f"{verb} {listed([*names[:_MOST_NAMED], *more])}"
+    yield Diagnosis(cause, summary, evidence, details, otherwise=severity)
+
+
+def _batch_sizes(config: Config, facts: Facts, request: Request) -> Complaints:
+    values = {key: config.get(key) for key in BATCH_KEYS}
+    wrong = {
+        key: (f"{json.dumps(value)} is not a whole number above 0", None)
+        for key, value in values.items()
+        if value not in (None, AUTO) and not config.count(key)
+    }
+    total, micro, steps = (config.count(key) for key in BATCH_KEYS)
+    if wrong or not (total and micro and steps):
+        return wrong
+    # Model parallelism leaves fewer data-parallel ranks, but always a divisor of them all.
+    ranks = math.prod(gpus_and_nodes(facts, request)) if request.gpus or config.gpus else None
+    replicas, rest = divmod(total, micro * steps)
+    if not rest and (ranks is None or ranks % replicas == 0):
+        return {}
+    why = f"{total} is not {micro} per GPU x {steps} steps x {ranks or 'any number of'} GPUs"
+    return {BATCH_KEYS[0]: (why, "remove it, and DeepSpeed works it out")}
+
+
+def rejected(facts: Facts, request: Request) -> Iterator[Diagnosis]:
+    config, reading = request.config, facts.config.value
+    if config is None:
+        return
+    severity = Severity.WARNING if request.depth is Depth.BUILD else Severity.ERROR
+    if config.refusal:
+        summary = f"The job cannot read {config.file}"
+        details = {"edits": "save it as plain UTF-8 JSON, with each key once"}
+        yield Diagnosis("config-rejected", summary, (config.refusal,), details, otherwise=severity)
+    if reading:
+        reasons = {refused.key: refused.message for refused in reading.rejected}
+    else:
+        removed = filter(config_keys.is_removed, config_keys.unlisted_keys(config))
+        reasons = dict.fromkeys(removed, "no release since 0.7 has this key")
+    keys = {key: (why, config_keys.correction(key)) for key, why in reasons.items()}
+    keys.update(_batch_sizes(config, facts, request))
+    for swap in config.swaps:
+        if swap.nvme_path is None:
+            edit = "name a folder on a local NVMe drive"
+            keys[f"{ZERO}.{swap.key}.nvme_path"] = (
+                "it is not set, although the device is nvme",
+                edit,
+            )
+    name = f"DeepSpeed {facts.deepspeed.value.version}" if facts.deepspeed.value else "DeepSpeed"
+    yield from _of_keys("config-rejected", f"{name} rejects", keys, severity)
+
+
+def _without_effect(config: Config) -> Complaints:
+    keys: dict[str, tuple[str, str | None]] = {}
+    if config.stage is None:
+        why = 'only Accelerate fills in this "auto"; anywhere else it means 0'
+        keys[f"{ZERO}.stage"] = why, "write the number"
+    if config.param_offload and config.param_offload not in config.offloads:
+        keys[f"{ZERO}.offload_param"] = "only stage 3 offloads parameters", "set stage to 3"
+    optimizer = config.optimizer_offload
+    if optimizer and optimizer.device == "nvme" and not config.swaps:
+        why = "only stage 3 uses NVMe; here the optimizer stays in host memory"
+        keys[f"{ZERO}.offload_optimizer.device"] = why, "set stage to 3"
+    return keys
+
+
+def ignored(facts: Facts, request: Request) -> Iterator[Diagnosis]:
+    config, reading = request.config, facts.config.value
+    if config is None:
+        return
+    if reading:
+        unread = dict.fromkeys(reading.ignored, "DeepSpeed never reads it")
+    else:
+        unlisted = (k for k in config_keys.unlisted_keys(config)[:200] if config_keys.correction(k))
+        unread = {k: "DeepSpeed has no such key" for k in unlisted if not config_keys.is_removed(k)}
+    keys = {
+        key: (why, config_keys.correction(key))
+        for key, why in list(unread.items())[:200]
+        if not (config_keys.is_read_later(key) or _COMMENT.match(key.rpartition(".")[2]))
+    }
+    keys.update(_without_effect(config))
+    yield from _of_keys("config-ignored", "DeepSpeed silently ignores", keys, Severity.WARNING)
+    if all(config.get(key) is None for key in BATCH_KEYS[:2]):
+        summary = "The config has no batch size, which DeepSpeed requires of the job's code then"
+        details = {"edits": f"set {BATCH_KEYS[1]}"}
+        yield Diagnosis("config-incomplete", summary, details=details)
+
+
+def offload_without_zero(facts: Facts, request: Request) -> Iterator[Diagnosis]:
+    config = request.config
+    steps_on_cpu = any(op.name.startswith("cpu_") for op in request.implied_ops or ())
+    if config and config.stage == 0 and steps_on_cpu and facts.on_cuda:
+        summary = "The optimizer is offloaded, but with no ZeRO stage nothing moves to the CPU"
+        yield Diagnosis("params-on-gpu", summary, otherwise=Severity.ERROR)
+
+
+def deepspeed_itself(facts: Facts, request: Request) -> Iterator[Diagnosis]:
+    python = facts.python.value
+    if request.config and python and facts.deepspeed.is_absent:
+        summary = f"The config is for DeepSpeed, which is not installed for {python.executable}"
+        severity = Severity.INFO if request.provider is Provider.BUNDLED else Severity.WARNING
+        yield Diagnosis("deepspeed-missing", summary, otherwise=severity)
+
+
+RULES = (rejected, ignored, offload_without_zero, deepspeed_itself)
