@@ -110,7 +110,7 @@ def pip_toolkit(here: Situation) -> str | None:
     """At torch's own pin, which keeps nvcc's parts at one version and leaves torch alone."""
     pin = (here.facts.packages.value or {}).get("cuda-toolkit", "")
     fits = versions.within(pin, _OLDEST_PIP_NVCC) and versions.major_minor(pin) == wanted_cuda(here)
-    return f"cuda-toolkit[nvcc,cccl]=={pin}" if fits else None
+    return f"cuda-toolkit[nvcc,cccl,profiler]=={pin}" if fits else None
 
 
 VALUES: tuple[Value, ...] = (

@@ -62,7 +62,8 @@ def _options_step(changes: tuple[Change, ...], end: Report) -> PlanStep:
     remedy = Remedy(summary, Scope.SHELL, commands, variables=changes, harmless=True)
     remedy = _with_outcome(remedy, (), end)
     reason = "--accelerator and --arch reach the job only through these variables"
-    return PlanStep(reason, (), remedy if remedy.verified else replace(remedy, outcome=None))
+    unverified = replace(remedy, outcome="Every trial had these, and failed for other reasons.")
+    return PlanStep(reason, (), remedy if remedy.verified else unverified)
 
 
 def _findings(start: State, end: State, steps: Sequence[PlanStep]) -> tuple[Finding, ...]:

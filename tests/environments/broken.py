@@ -26,7 +26,7 @@ class Fault:
     job: str = JOB
     patience: int | None = None
     options: tuple = ()
-    fixable: bool = False  # the first remedy can be applied here, and must clear the finding
+    fixable: bool = False  # a test can apply the first remedy, and the job must then work
 
 
 def fault(cause, job_says, stacks=("current",), marks=(), **fields):
@@ -82,17 +82,32 @@ def no_libaio_header(stack):
     stack.hide("/usr/include/libaio.h")
 
 
+@fault("libaio-missing", "libaio.h", marks=[needs.libaio], op="async_io", fixable=True)
+def libaio_shown_through_cflags_as_deepspeed_advises(stack):
+    (stack.folder / "libaio").mkdir()
+    for file in ("/usr/include/libaio.h", gcc_file("-print-file-name=libaio.so")):
+        shutil.copy(file, stack.folder / "libaio")
+    stack.hide("/usr/include/libaio.h")
+    stack.env.update(CFLAGS=f"-I{stack.folder}/libaio", LDFLAGS=f"-L{stack.folder}/libaio")
+
+
 @fault("build-out-of-memory", "memory", options=("--deep",))
 def compiler_short_of_memory(stack):
     stack.env["CXX"] = stack.script("g++", 'ulimit -d 500000; exec /usr/bin/g++ "$@"')
 
 
-@fault("op-segfault", -11)
+@fault("op-segfault", -11, fixable=True)
 def compiler_that_adds_a_crash(stack):
     stack.compile_with(faults.SEGFAULT)
 
 
-@fault("op-wrong-result", "the step was wrong", marks=[pytest.mark.slow], options=("--deep",))
+@fault(
+    "op-wrong-result",
+    "the step was wrong",
+    marks=[pytest.mark.slow],
+    options=("--deep",),
+    fixable=True,
+)
 def compiler_that_miscompiles_square_roots(stack):
     stack.compile_with(
         "#include <immintrin.h>\n#define _mm256_sqrt_ps(x) ((x) * 2)\n"
@@ -114,12 +129,12 @@ def lock_left_by_a_killed_build(stack):
     (stack.warm() / "lock").touch()
 
 
-@fault("stale-build-cache", "file too short", BOTH)
+@fault("stale-build-cache", "file too short", BOTH, fixable=True)
 def cached_library_emptied(stack):
     os.truncate(stack.warm() / "cpu_adam.so", 10)
 
 
-@fault("stale-build-cache", -7)
+@fault("stale-build-cache", -7, fixable=True)
 def cached_library_cut_in_half(stack):
     os.truncate(stack.warm() / "cpu_adam.so", 100_000)
 
@@ -127,7 +142,7 @@ def cached_library_cut_in_half(stack):
 ANOTHER_TORCH = "namespace c10 { void since_removed(); }\nvoid use() { c10::since_removed(); }"
 
 
-@fault("stale-build-cache", "undefined symbol")
+@fault("stale-build-cache", "undefined symbol", fixable=True)
 def cached_for_another_torch(stack):
     stack.relink(stack.warm() / "cpu_adam.so", ANOTHER_TORCH)
 
@@ -139,19 +154,19 @@ def cached_on_a_newer_cpu(stack):
     stack.python = stack.script("python", f'exec qemu-x86_64 -cpu {cpu} {stack.python} "$@"')
 
 
-@fault("cache-not-writable", "Read-only file system", BOTH)
+@fault("cache-not-writable", "Read-only file system", BOTH, fixable=True)
 def read_only_cache(stack):
     stack.extensions.mkdir()
     stack.mount("-t", "tmpfs", "-o", "ro", "tmpfs", stack.extensions)
 
 
-@fault("cache-not-writable", "failed to map segment")
+@fault("cache-not-writable", "failed to map segment", fixable=True)
 def noexec_cache(stack):
     stack.warm()
     stack.mount("--bind", "-o", "noexec", stack.extensions, stack.extensions)
 
 
-@fault("disk-full", "No space left")
+@fault("disk-full", "No space left", fixable=True)
 def full_cache(stack):
     stack.extensions.mkdir()
     stack.mount("-t", "tmpfs", "-o", "size=4k", "tmpfs", stack.extensions)
@@ -209,7 +224,7 @@ def prebuilt_against_cuda_11(stack):
 # The Python environment
 
 
-@fault("python-dependency-mismatch", "pydantic", BOTH)
+@fault("python-dependency-mismatch", "pydantic", BOTH, fixable=True)
 def pydantic_of_another_major_version(stack):
     (stack.folder / "site").mkdir()
     (stack.folder / "site/pydantic.py").write_text("class BaseModel: pass")
@@ -218,7 +233,7 @@ def pydantic_of_another_major_version(stack):
     )
 
 
-@fault("python-dependency-mismatch", "only for GPUs")
+@fault("python-dependency-mismatch", "only for GPUs", fixable=True)
 def dependency_that_raises_on_import(stack):
     (stack.folder / "site").mkdir()
     (stack.folder / "site/hjson.py").write_text("raise RuntimeError('only for GPUs')")
@@ -310,7 +325,7 @@ def cuda_accelerator_on_a_cpu_torch(stack):
     stack.env.update(DS_ACCELERATOR="cuda", TORCH_CUDA_ARCH_LIST="8.0")
 
 
-@fault("cxx-standard-too-old", "C++20 or later", ("cuda",))
+@fault("cxx-standard-too-old", "C++20 or later", ("cuda",), fixable=True)
 def compiler_wrapper_that_pins_an_old_standard(stack):
     stack.env["CXX"] = stack.script("g++", 'exec /usr/bin/g++ "$@" -std=c++17 -Wfatal-errors')
 

@@ -128,6 +128,28 @@ class Stack(Machine):
             folders = self.package("torch").parent.glob("nvidia/*/include")
             self.env["CPATH"] = ":".join(map(str, folders))
 
+    def allow_installs(self):
+        """Lets installers reach their indexes, and write to a private layer over the environment."""
+        passed = ("PIP_", "CONDA_", "MAMBA_", "SSL_", "REQUESTS_", "CURL_", "HTTP", "NO_PROXY")
+        self.env.update({k: v for k, v in os.environ.items() if k.upper().startswith(passed)})
+        self.env.pop("CONDA_PREFIX", None)
+        for name in (".condarc", ".mambarc", ".pip", ".config"):
+            if (Path.home() / name).exists():
+                (self.folder / name).symlink_to(Path.home() / name)
+        if self.name in ("cuda", "legacy"):
+            upper, work = self.folder / "upper", self.folder / "work"
+            upper.mkdir()
+            work.mkdir()
+            layers = f"lowerdir={installed(self.name)},upperdir={upper},workdir={work}"
+            self.mount("-t", "overlay", "-o", layers, "overlay", installed(self.name))
+
+    def carry_out(self, remedy):
+        """Runs its commands once, and keeps its variables."""
+        finished = self.execute("bash", "-ec", "\n".join(remedy["commands"]))
+        assert finished.returncode == 0, finished.stdout + finished.stderr
+        for line in remedy["commands"][len(remedy["commands"]) - len(remedy["variables"]) :]:
+            self.shell(line)
+
     def add_to_registry(self, builder, source):
         """Switches to a copy of DeepSpeed with one more builder, as a new release might have."""
         copy = self._own_copy()

@@ -30,8 +30,22 @@ def test_the_job_fails_and_opdoctor_names_the_cause_first(
     assert report.alarms[:1] == [fault.cause], report
     assert verdict is False, report
 
-    if fault.fixable:
-        broken.apply(report.findings[0]["remedies"][0])
-        fixed = broken.report(*options)
-        assert fixed.errors == [], fixed
-        assert fixed.op(fault.op, "deepspeed")["reached"] != "none"
+
+FIXABLE = [
+    pytest.param(*row.values, id=row.id, marks=[*row.marks, pytest.mark.slow])
+    for row in FAULTS
+    if row.values[1].fixable
+]
+
+
+@pytest.mark.parametrize(("name", "fault"), FIXABLE)
+def test_the_job_works_once_the_plan_is_sourced(stack, name, fault):
+    broken = stack(name)
+    broken.mount("-t", "tmpfs", "tmpfs", "/var/tmp")  # where a plan may move the cache
+    fault.apply(broken)
+    options = [option for option in fault.options if option != "--deep"]
+    script = broken.source_fixes("--op", fault.op, *options)
+    assert fault.cause in script
+    assert "the check passes" in script.partition("\n")[0]
+    status, output = broken.job(fault.op, fault.job)
+    assert status == 0, script + output

@@ -24,7 +24,7 @@ class Report:
         self.findings = self.json["findings"]
 
     def __repr__(self):
-        return json.dumps({key: self.json[key] for key in ("findings", "ops")}, indent=1)
+        return json.dumps({key: self.json[key] for key in ("plan", "findings", "ops")}, indent=1)
 
     def op(self, name, provider="bundled"):
         (op,) = (o for o in self.json["ops"] if (o["name"], o["provider"]) == (name, provider))
@@ -48,6 +48,14 @@ class Report:
 
     def commands_for(self, cause):
         return [line for remedy in self.finding(cause)["remedies"] for line in remedy["commands"]]
+
+    @property
+    def steps(self):
+        return self.json["plan"]["steps"]
+
+    @property
+    def needed(self):
+        return sorted({op["name"] for op in self.json["ops"] if op["needed"]})
 
     @property
     def errors(self):
@@ -156,3 +164,23 @@ class Machine:
 
     def build(self, *arguments):
         return Report(self.run("build", *arguments, "--format", "json"))
+
+    def check(self, *arguments):
+        return Report(self.run("check", *arguments, "--format", "json"))
+
+    def plan(self, *arguments):
+        report = Report(self.run("fix", "--suggest", *arguments, "--format", "json"))
+        assert report.status == 0
+        return report
+
+    def source_fixes(self, *arguments):
+        """Sources the script of `fix --suggest` before every later command. Returns its text."""
+        finished = self.run("fix", "--suggest", *arguments, "--format", "shell")
+        assert finished.returncode == 0, finished.stderr
+        (self.folder / "fix.sh").write_text(finished.stdout)
+        self.shell(". ./fix.sh")
+        return finished.stdout
+
+    def config(self, name="ds_config.json", **settings):
+        (self.folder / name).write_text(json.dumps({"train_batch_size": 8, **settings}))
+        return name
