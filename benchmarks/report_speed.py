@@ -1,6 +1,8 @@
-"""Times `opdoctor report` beside `ds_report`, interleaved, each run from empty caches.
+"""Times `opdoctor report` and `check` beside `ds_report`, interleaved.
 
-    python benchmarks/report_speed.py ENV [--rounds N] [-- OPTIONS FOR BOTH REPORTS]
+Each run starts from empty caches, except that `check` finds DeepSpeed's ops built.
+
+    python benchmarks/report_speed.py ENV [--rounds N] [-- OPTIONS FOR OPDOCTOR]
 
 ENV is an environment with torch and DeepSpeed. Variables such as DS_ACCELERATOR reach both tools.
 """
@@ -20,12 +22,14 @@ from pathlib import Path
 import psutil
 
 
-def measure(command: list[str], environment: Path) -> tuple[float, int]:
+def measure(command: list[str], environment: Path, warm: Path) -> tuple[float, int]:
     """Seconds, and the peak memory in bytes of the command's own process."""
     with tempfile.TemporaryDirectory() as cache:
         path = f"{environment / 'bin'}{os.pathsep}{os.environ['PATH']}"
         variables = {**os.environ, "XDG_CACHE_HOME": cache, "TRITON_CACHE_DIR": cache, "PATH": path}
         variables.pop("TORCH_EXTENSIONS_DIR", None)
+        if {"build", "check"} & set(command):
+            variables["TORCH_EXTENSIONS_DIR"] = str(warm)
         started, peak = time.perf_counter(), 0
         child = psutil.Popen(
             command, env=variables, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
@@ -46,18 +50,26 @@ def main() -> None:
     parser.add_argument("options", nargs="*")
     arguments = parser.parse_intermixed_args()
     environment = arguments.environment.absolute()
-    report = [sys.executable, "-m", "opdoctor", "report", "--python", str(environment)]
+
+    def opdoctor(*words: str) -> list[str]:
+        options = ("--python", str(environment), *arguments.options)
+        return [sys.executable, "-m", "opdoctor", *words, *options]
+
     commands = {
         "ds_report": [str(environment / "bin/ds_report")],
-        "opdoctor report --quick": [*report, "--quick", *arguments.options],
-        "opdoctor report": [*report, *arguments.options],
+        "opdoctor report --quick": opdoctor("report", "--quick"),
+        "opdoctor report": opdoctor("report"),
+        "opdoctor check": opdoctor("check"),
     }
-
-    # The first round only warms the page cache.
-    rounds = [
-        {name: measure(command, environment) for name, command in commands.items()}
-        for _ in range(arguments.rounds + 1)
-    ][1:]
+    on_cuda = os.environ.get("DS_ACCELERATOR") == "cuda"
+    with tempfile.TemporaryDirectory() as folder:
+        warm = Path(folder)
+        measure(opdoctor("build", "cpu_adam", *["fused_adam"] * on_cuda), environment, warm)
+        # The first round only warms the page cache.
+        rounds = [
+            {name: measure(command, environment, warm) for name, command in commands.items()}
+            for _ in range(arguments.rounds + 1)
+        ][1:]
     print(
         f"{'median of ' + str(len(rounds)):24} {'seconds':>8} {'ratio':>6} {'range':>12} {'MB':>5}"
     )

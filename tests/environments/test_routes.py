@@ -34,7 +34,8 @@ def test_a_toolkit_can_be_had_without_root(without_toolkit, route):
     status, output = without_toolkit.job("fused_adam")
     assert status == 0, output
     every_op = without_toolkit.report("--provider", "deepspeed", "--no-device")
-    assert [f["id"] for f in every_op.findings if f["id"].startswith("cuda-")] == []
+    stopped = {op for f in every_op.findings if f["id"].startswith("cuda-") for op in f["blocks"]}
+    assert stopped <= {"deepspeed/gds"}  # which links the driver's own library
 
 
 def test_an_nvcc_from_pip_is_found_and_its_libraries_linked(without_toolkit):

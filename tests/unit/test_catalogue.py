@@ -211,7 +211,7 @@ def test_remedies_use_only_names_that_exist(cause):
 
 
 def test_rules_name_only_causes_in_the_catalogue():
-    source = "".join(path.read_text() for path in PACKAGE.glob("rules/*.py"))
+    source = "".join(path.read_text() for path in PACKAGE.glob("rules/**/*.py"))
     named = set(
         re.findall(r'(?:Diagnosis\(|\(\s*facts,(?: request,)?|_proof\()\s*"([\w-]+)"', source)
     )
