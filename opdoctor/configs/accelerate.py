@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -45,6 +46,11 @@ def _put(document: dict[str, Any], keys: tuple[str, ...], value: Any) -> None:
     document[keys[-1]] = value
 
 
+def _count(settings: Config, key: str) -> int | None:
+    text = str(settings.get(key))
+    return int(text) if re.fullmatch("[1-9][0-9]{0,5}", text) else None
+
+
 def with_settings(base: Config | None, settings: Config) -> Config:
     """Into a DeepSpeed file, Accelerate puts only what that leaves as "auto"."""
     config = base or Config(dict.fromkeys(BATCH_KEYS, AUTO))
@@ -52,6 +58,7 @@ def with_settings(base: Config | None, settings: Config) -> Config:
     for name, (keys, default) in _SETTINGS.items():
         if base is None or base.get(*keys) == AUTO:
             value = settings.get(_SECTION, name)
+            value = value.lower() if isinstance(value, str) and keys[-1] == "device" else value
             _put(document, keys, default if value in (None, "none") else value)
     if (precision := settings.get("mixed_precision")) is not None:
         wanted = "bf16" if precision == "fp8" else precision
@@ -59,7 +66,7 @@ def with_settings(base: Config | None, settings: Config) -> Config:
             if config.get(key, "enabled") == AUTO or key not in document:
                 _put(document, (key, "enabled"), key == wanted)
 
-    nodes, processes = settings.count("num_machines"), settings.count("num_processes")
+    nodes, processes = _count(settings, "num_machines"), _count(settings, "num_processes")
     has_init_flag = settings.get(_SECTION, "zero3_init_flag") is not None
     return replace(
         config,

@@ -179,6 +179,8 @@ def test_batch_sizes_must_multiply_out(total, gpus, fails):
         (job(2, offload_param=CPU), {"config-ignored": "warning"}),
         (job(2, offload_optimizer=NVME), {"config-ignored": "warning"}),
         (job(3, offload_optimizer={"device": "nvme"}), {"config-rejected": "error"}),
+        (job(2, offload_optimizer={"device": "CPU"}), {"config-rejected": "error"}),
+        (job(4), {"config-rejected": "error"}),
         (job(3, cpu_offload_params=True), {"config-rejected": "error"}),
         (job(top={"zero_optimisation": {}}), {"config-ignored": "warning"}),
         (job(top={"offload_optimizer": CPU}), {"config-ignored": "warning"}),

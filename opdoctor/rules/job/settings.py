@@ -19,6 +19,12 @@ from opdoctor.rules.diagnosis import Diagnosis
 from opdoctor.rules.job.footprint import gpus_and_nodes
 
 _MOST_NAMED = 4
+# The settings that decide the needed ops, and so must not be misread in silence.
+_CHOICES = {
+    (ZERO, "stage"): ("0", "1", "2", "3"),
+    (ZERO, "offload_optimizer", "device"): ("none", "cpu", "nvme"),
+    (ZERO, "offload_param", "device"): ("none", "cpu", "nvme"),
+}
 _COMMENT = re.compile(r"[_#$/]|comment", re.I)  # JSON has none, so people make keys of them
 
 # By dotted key: what is wrong with it, and what to do if that is known.
@@ -58,6 +64,15 @@ def _batch_sizes(config: Config, facts: Facts, request: Request) -> Complaints:
     return {BATCH_KEYS[0]: (why, "remove it, and DeepSpeed works it out")}
 
 
+def _refused_by_every_release(config: Config) -> dict[str, str]:
+    removed = filter(config_keys.is_removed, config_keys.unlisted_keys(config))
+    reasons = dict.fromkeys(removed, "no release since 0.7 has this key")
+    for keys, choices in _CHOICES.items():
+        if str(value := config.get(*keys)) not in (*choices, AUTO) and value is not None:
+            reasons[".".join(keys)] = f"{json.dumps(value)} is none of {listed(choices)}"
+    return reasons
+
+
 def rejected(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     config, reading = request.config, facts.config.value
     if config is None:
@@ -70,8 +85,7 @@ def rejected(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     if reading:
         reasons = {refused.key: refused.message for refused in reading.rejected}
     else:
-        removed = filter(config_keys.is_removed, config_keys.unlisted_keys(config))
-        reasons = dict.fromkeys(removed, "no release since 0.7 has this key")
+        reasons = _refused_by_every_release(config)
     keys = {key: (why, config_keys.correction(key)) for key, why in reasons.items()}
     keys.update(_batch_sizes(config, facts, request))
     for swap in config.swaps:
