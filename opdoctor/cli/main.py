@@ -14,6 +14,7 @@ import click
 from opdoctor import __version__
 from opdoctor.cli.build import build
 from opdoctor.cli.check import check
+from opdoctor.cli.explain import explain
 from opdoctor.cli.fix import fix
 from opdoctor.cli.report import report
 from opdoctor.errors import InputError
@@ -39,7 +40,7 @@ def opdoctor(context: click.Context) -> None:
         click.echo(context.get_help())
 
 
-for command in (report, check, fix, build):
+for command in (report, check, fix, build, explain):
     opdoctor.add_command(command)
 
 

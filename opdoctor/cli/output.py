@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import shutil
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import TextIO
 
 from opdoctor.errors import InputError
@@ -47,6 +49,7 @@ class Output:
     format_name: str
     redact: bool | None
     path: str | None
+    inputs: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         """Refuses a bad path before the work rather than after it."""
@@ -55,22 +58,24 @@ class Output:
         folder = os.path.dirname(self.path) or "."
         if os.path.isdir(self.path or "."):
             raise InputError(f"-o {self.path}: that is a folder")
+        if any(os.path.realpath(path) == os.path.realpath(self.path) for path in self.inputs):
+            raise InputError(f"-o {self.path}: that would overwrite an input")
         if not os.path.isdir(folder):
             raise InputError(f"-o {self.path}: there is no folder {folder}")
         if not os.access(self.path if os.path.exists(self.path) else folder, os.W_OK):
             raise InputError(f"-o {self.path}: no permission to write there")
 
-    def _render(self, report: Report, *, to_terminal: bool) -> str:
-        if not to_terminal:
-            return render(report, self.format_name, self.redact)
-        width, colour = min(_WIDEST, shutil.get_terminal_size().columns), _takes_colour(sys.stdout)
-        return render(report, self.format_name, self.redact, width=width, colour=colour)
-
     def write(self, report: Report) -> None:
+        self.write_from(partial(render, report, self.format_name, self.redact))
+
+    def write_from(self, renderer: Callable[..., str]) -> None:
+        """`renderer` takes `width` and `colour`, and has defaults for a file or a pipe."""
         if self.path is None or self.path == "-":
-            _print(self._render(report, to_terminal=sys.stdout.isatty()))
+            width = min(_WIDEST, shutil.get_terminal_size().columns)
+            fitted = partial(renderer, width=width, colour=_takes_colour(sys.stdout))
+            _print(fitted() if sys.stdout.isatty() else renderer())
             return
-        text = self._render(report, to_terminal=False)
+        text = renderer()
         try:
             with open(self.path, "w", encoding="utf-8") as file:
                 file.write(text)

@@ -40,7 +40,8 @@ class Cause:
     title: str
     consequence: str
     rank: int
-    signatures: tuple[str, ...] = ()
+    confirm: str = "check"  # the opdoctor command that would show it on its machine
+    tell_apart: str | None = None  # from the other candidates, where a log cannot decide
     remedies: tuple[RemedyTemplate, ...] = ()
 
 
@@ -85,4 +86,4 @@ def causes() -> Mapping[str, Cause]:
 
 
 def check_cause_ids(ids: Iterable[str]) -> None:
-    check_names(ids, causes(), "cause", "docs/causes.md lists them.")
+    check_names(ids, causes(), "cause", "`opdoctor explain --list` shows them all.")

@@ -35,6 +35,13 @@ def driver_floor(cuda: str) -> int | None:
     return floor
 
 
+def newest_for_driver(driver: str) -> str | None:
+    """The major release alone, which is all that the driver's branch tells."""
+    floors = _table("driver_floor").items()
+    majors = [int(major) for major, floor in floors if floor <= versions.major(driver)]
+    return f"{max(majors)}.x" if majors else None
+
+
 def newest_host_compiler(cuda: str, family: str) -> int | None:
     for row in _table("host_compilers")["rows"]:
         if versions.within(cuda, row["since"], row["before"]):

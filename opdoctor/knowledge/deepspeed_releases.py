@@ -26,6 +26,10 @@ def refuses_cuda_by_name(version: str) -> bool:
     return versions.within(version, **_table("refuses_cuda_by_name"))
 
 
+def is_known_op(op: str) -> bool:
+    return op in _table("known_ops")
+
+
 def is_placeholder(op: str) -> bool:
     return op in _table("placeholder_ops")
 

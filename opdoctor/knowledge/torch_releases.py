@@ -26,5 +26,10 @@ def cuda_builds(torch: str) -> list[str]:
     return list(_look_up("cuda_builds", torch, "cuda") or ())
 
 
+def all_cuda_builds() -> list[str]:
+    rows = read("torch.toml")["cuda_builds"]
+    return sorted({build for row in rows for build in row["cuda"]}, key=versions.release)
+
+
 def lock_is_a_mere_file(torch: str) -> bool:
     return versions.within(torch, before=read("torch.toml")["flock_since"])

@@ -1,4 +1,4 @@
-"""Matches the catalogue's signatures against tool output."""
+"""Matches the catalogue's signatures against the output of a trial."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 
-from opdoctor.knowledge.catalogue import causes
+from opdoctor.knowledge.signatures import signatures
 from opdoctor.logs.text import clean_lines
 
 
@@ -20,9 +20,7 @@ class Sighting:
 
 @cache
 def _signatures() -> list[tuple[str, re.Pattern[str]]]:
-    return [
-        (cause.id, re.compile(text)) for cause in causes().values() for text in cause.signatures
-    ]
+    return [(s.cause, re.compile(s.line)) for s in signatures() if s.only != "logs"]
 
 
 def _without_quoted_source(lines: list[str]) -> list[str]:

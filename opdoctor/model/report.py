@@ -8,6 +8,7 @@ from enum import Enum
 
 from opdoctor.model.facts import Facts
 from opdoctor.model.job import Job
+from opdoctor.model.log import Consequence, Line, LogSummary
 from opdoctor.model.request import Depth
 from opdoctor.model.trial import Installed, Provider, Stage
 from opdoctor.model.variables import Change
@@ -83,6 +84,12 @@ class Finding:
     blocks: tuple[str, ...] = ()  # provider/op
     details: Mapping[str, str] = field(default_factory=dict)  # values that remedies fill in
     waived: bool = False  # by --ignore
+    # For a pasted log.
+    lines: tuple[Line, ...] = ()
+    consequences: tuple[Consequence, ...] = ()
+    candidate: int | None = None  # its place among the causes that the log cannot tell apart
+    tell_apart: str | None = None
+    confirm: str | None = None  # a command
 
     def fails(self, *, strict: bool = False) -> bool:
         worst_allowed = Severity.INFO if strict else Severity.WARNING
@@ -145,6 +152,7 @@ class Report:
     job: Job | None = None
     strict: bool = False
     plan: Plan | None = None
+    log: LogSummary | None = None
 
     def with_severity(self, severity: Severity) -> tuple[Finding, ...]:
         """Leaves out those that are waived."""

@@ -33,6 +33,7 @@ class Depth(Enum):
     DEEP = "deep"
     BUILD = "build"
     CHECK = "check"  # as deep, but it compiles only once nothing else stands in the job's way
+    LOG = "log"  # of another machine, so nothing on this one is looked at
 
 
 @dataclass(frozen=True)

@@ -134,7 +134,7 @@ def higher_open_files(here: Situation) -> str | None:
 
 def python_version(here: Situation) -> str | None:
     python = here.facts.python.value
-    return versions.major_minor(python.version) if python else None
+    return versions.major_minor(python.version) if python and python.version else None
 
 
 def python_digits(here: Situation) -> str | None:

@@ -115,6 +115,22 @@ def _stops_only_adam(here: Situation) -> bool:
     return bool(starts) and is_stopped and ops <= {"cpu_adam", "fused_adam"}
 
 
+def _knows_torch(here: Situation) -> bool:
+    torch = here.facts.torch.value
+    return torch is not None and bool(versions.release(torch.version))
+
+
+def _has_geforce(here: Situation) -> bool:
+    nvidia = here.facts.nvidia.value
+    names = [*(gpu.name for gpu in (nvidia.gpus if nvidia else ())), *here.finding.evidence]
+    return any("RTX 4" in name for name in names)
+
+
+def _on_this_machine(condition: Condition) -> Condition:
+    return lambda here: not here.is_log and condition(here)
+
+
+POSSIBLE_IN_A_LOG = ("docker", "container")
 CONDITIONS: dict[str, Condition] = {
     "windows": _host(lambda host: host.system == "Windows"),
     "wsl": _host(lambda host: host.wsl),
@@ -150,10 +166,17 @@ CONDITIONS: dict[str, Condition] = {
     "reused-without-rebuild": _reused_without_rebuild,
     "shm-is-full": _details_are(shm="full"),
     "memlock-can-rise": _memlock_can_rise,
-    "prefix-has-libaio": on_hand.libaio_headers,
-    "environment-has-ninja": on_hand.environment_ninja_folder,
+    "prefix-has-libaio": _on_this_machine(on_hand.libaio_headers),
+    "environment-has-ninja": _on_this_machine(on_hand.environment_ninja_folder),
     "deepspeed-refuses-cuda-by-name": _deepspeed_refuses_cuda_by_name,
     "bad-DS_ACCELERATOR": _bad_ds_accelerator,
+    "log": lambda here: here.is_log,
+    "knows-python": lambda here: here.facts.python.value and here.facts.python.value.version,
+    "knows-torch": _knows_torch,
+    "knows-cuda": lambda here: here.facts.torch.value and here.facts.torch.value.cuda,
+    "knows-ops": lambda here: "ops" in here.finding.details,
+    "about-numpy": lambda here: any("numpy" in line.lower() for line in here.finding.evidence),
+    "geforce": _has_geforce,
     "same-cuda-major": _same_cuda_major,
     "checking": lambda here: here.request.depth is Depth.CHECK,
     "estimated": _details_are(estimate="yes"),

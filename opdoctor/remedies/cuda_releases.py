@@ -22,6 +22,10 @@ def _torch_build(here: Situation, build: str | None) -> str | None:
     return words(f"torch=={torch.version.partition('+')[0]}", *index)
 
 
+def torch_index(version: str) -> str:
+    return f"{_TORCH_INDEX}cu{version.replace('.', '')}"
+
+
 def _torch_for(here: Situation, version: str | None) -> str | None:
     return _torch_build(here, f"cu{version.replace('.', '')}") if version else None
 
@@ -78,6 +82,12 @@ def torch_for_gpu(here: Situation) -> str | None:
     return _torch_for(here, cuda_for_gpu(here))
 
 
+def other_torch_build(here: Situation) -> str | None:
+    torch = here.facts.torch.value
+    builds = _builds_the_driver_runs(here) if torch and torch.cuda else []
+    return _torch_for(here, next((b for b in reversed(builds) if torch and b != torch.cuda), None))
+
+
 def wanted_cuda(here: Situation) -> str:
     """torch's version. Without one, what the toolkit or the driver suggests."""
     torch, nvidia, toolkit = here.facts.torch.value, here.facts.nvidia.value, here.facts.toolkit
@@ -114,7 +124,7 @@ def pip_toolkit(here: Situation) -> str | None:
 
 
 VALUES: tuple[Value, ...] = (
-    *(same_torch, torch_for_toolkit, torch_for_driver, torch_for_gpu),
+    *(same_torch, torch_for_toolkit, torch_for_driver, torch_for_gpu, other_torch_build),
     *(cuda_for_toolkit, cuda_for_driver, cuda_for_gpu),
     *(wanted_cuda, conda_cuda, pip_toolkit, new_toolkit, cuda_target, driver_floor),
 )

@@ -57,6 +57,11 @@ def deepspeed_version(here: Situation) -> str | None:
     return version if version[:1].isdigit() else None
 
 
+def same_deepspeed(here: Situation) -> str | None:
+    version = deepspeed_version(here)
+    return f"deepspeed=={version}" if version else "deepspeed" if here.is_log else None
+
+
 def build_variables(here: Situation) -> str | None:
     return words(*(f"{deepspeed_releases.build_variable(op)}=1" for op in _ops(here))) or None
 
@@ -94,6 +99,6 @@ def arch_variable(here: Situation) -> str:
 
 VALUES: tuple[Value, ...] = (
     *(op_options, package, missing_package, op_cache_folders, stale_locks),
-    *(deepspeed_version, build_variables, from_source, likely_archs),
+    *(same_deepspeed, build_variables, from_source, likely_archs),
     *(accelerator_variable, arch_variable),
 )

@@ -1,11 +1,15 @@
 """Writes values into shell commands so that they stay text."""
 
 import os
+import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from opdoctor.model.report import Link
 from opdoctor.model.variables import Action, Change
+
+HOME = "$HOME"
+_OWN_VARIABLES = re.compile(r"((?<![^:])\$HOME(?=/)|(?<=^/tmp/)\$USER(?=/|$))")
 
 
 class Words(str):
@@ -18,7 +22,10 @@ def quote(value: str) -> str:
     if value.isprintable():
         return shlex.quote(value)
     # Raw control characters would act on the terminal, and could not be copied from it.
-    raw = value.encode(errors="surrogateescape")
+    try:
+        raw = value.encode(errors="surrogateescape")
+    except UnicodeEncodeError:  # half of a pair, which JSON can spell
+        raw = value.encode(errors="surrogatepass")
     plain = (0x20 <= byte < 0x7F and byte not in b"'\\" for byte in raw)
     escaped = (
         chr(b) if is_plain else f"\\x{b:02x}" for b, is_plain in zip(raw, plain, strict=True)
@@ -26,11 +33,19 @@ def quote(value: str) -> str:
     return f"$'{''.join(escaped)}'"
 
 
+def quote_for_elsewhere(value: str) -> str:
+    """On another machine, the user's own folders can be named only by $HOME and $USER."""
+    if isinstance(value, Words):
+        return value
+    pieces = enumerate(_OWN_VARIABLES.split(value))
+    return "".join(f'"{p}"' if n % 2 else quote(p) for n, p in pieces if p) or quote(value)
+
+
 def words(*arguments: str) -> Words:
     return Words(" ".join(map(quote, arguments)))
 
 
-def line_for(change: Change) -> str:
+def line_for(change: Change, quote: Callable[[str], str] = quote) -> str:
     name, value = change.name, quote(change.value)
     # An empty entry in a search path means the current folder, so the colon is conditional.
     return {

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from opdoctor.model.facts import Facts
 from opdoctor.model.report import Finding
-from opdoctor.model.request import Request
+from opdoctor.model.request import Depth, Request
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,10 @@ class Situation:
     facts: Facts
     request: Request
     finding: Finding
+
+    @property
+    def is_log(self) -> bool:
+        return self.request.depth is Depth.LOG
 
 
 # Gives the value of the `{name}` that it is named after, or None when there is none here.

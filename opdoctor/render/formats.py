@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from opdoctor.model.report import Report
+from opdoctor.render.explanation import render_explanation
 from opdoctor.render.github import render_github
 from opdoctor.render.json_format import render_json
 from opdoctor.render.junit import render_junit
@@ -30,5 +31,6 @@ def render(
     if format_name == "shell":
         return render_script(safe, report)
     if format_name == "text":
-        return (render_plan if safe.plan else render_text)(safe, width=width, colour=colour)
+        renderer = render_plan if safe.plan else render_explanation if safe.log else render_text
+        return renderer(safe, width=width, colour=colour)
     return _PLAIN[format_name](safe)

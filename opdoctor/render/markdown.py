@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from opdoctor.model.log import LogSummary
 from opdoctor.model.report import Finding, Report
-from opdoctor.render import wording
+from opdoctor.render import explanation, wording
 from opdoctor.render.environment import environment_rows
 from opdoctor.render.job import job_rows
 from opdoctor.render.printable import printable
@@ -39,11 +40,29 @@ def _finding(finding: Finding) -> Iterator[str]:
         yield from ("", f"Blocks: {_escaped(wording.blocked_ops(finding))}")
     if finding.evidence:
         yield from _fenced(finding.evidence)
+    if finding.consequences:
+        yield from ("", "These only follow from it:")
+        yield from _fenced([f"line {c.line.number}: {c.line.text}" for c in finding.consequences])
+    if finding.tell_apart:
+        yield from ("", f"It is this if: {_escaped(finding.tell_apart)}")
     for number, remedy in enumerate(finding.remedies):
         label = wording.remedy_label(number, remedy)
         yield from ("", f"**{label}:** {_escaped(wording.remedy_text(remedy))}")
         if remedy.commands:
             yield from _fenced(remedy.commands, "sh")
+    if finding.confirm:
+        yield from ("", "**Confirm** on that machine:", *_fenced([finding.confirm], "sh"))
+
+
+def _log_lines(report: Report, log: LogSummary) -> Iterator[str]:
+    word, sentence = explanation.verdict(report, log)
+    yield f"**{word}:** {_escaped(sentence)}"
+    if log.own_error:
+        yield from _fenced([f"line {log.own_error.number}: {log.own_error.text}"])
+    for finding in report.findings:
+        yield from _finding(finding)
+    if rows := list(explanation.stated_rows(report.facts)):
+        yield from _table(("what", "the log says"), rows)
 
 
 def _lines(report: Report) -> Iterator[str]:
@@ -78,4 +97,5 @@ def _lines(report: Report) -> Iterator[str]:
 
 
 def render_markdown(report: Report) -> str:
-    return "".join(f"{line}\n" for line in _lines(report))
+    lines = _log_lines(report, report.log) if report.log else _lines(report)
+    return "".join(f"{line}\n" for line in lines)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 
+from opdoctor.model.log import Consequence
 from opdoctor.model.report import Finding, Report, Severity
 from opdoctor.model.request import Depth
 from opdoctor.render import wording
@@ -13,7 +15,8 @@ from opdoctor.render.layout import bold, coloured, commands, dim, field, hanging
 from opdoctor.render.printable import printable
 
 _WIDEST_NAME = 26
-_LONGEST_EVIDENCE = 380
+_LONGEST_EVIDENCE = 400
+_LONGEST_CONSEQUENCE = 110
 _BUILD_ROWS = ("Python", "torch", "DeepSpeed", "C++ compiler", "Accelerator", "Target archs")
 _PROVIDER_TITLES = {"bundled": "Bundled ops", "deepspeed": "DeepSpeed's ops", "package": "Packages"}
 
@@ -55,8 +58,9 @@ def _abridged(line: str) -> str:
     return f"{line[:half]} [... whole in --format json ...] {line[-half:]}"
 
 
-def _finding(finding: Finding, width: int) -> Iterator[str]:
-    yield f"{coloured(wording.severity(finding))} {bold(finding.id)}"
+def finding_lines(finding: Finding, width: int, *, with_files: bool = False) -> Iterator[str]:
+    rank = dim(f" (candidate {finding.candidate})") if finding.candidate else ""
+    yield f"{coloured(wording.severity(finding))} {bold(finding.id)}{rank}"
     yield from field("Problem", wording.sentence(finding.summary), width)
     yield from field("Consequence", finding.consequence, width)
     if finding.blocks:
@@ -64,11 +68,36 @@ def _finding(finding: Finding, width: int) -> Iterator[str]:
     # What does not affect this job is kept short. The other formats have the rest.
     brief = finding.severity is Severity.INFO or finding.waived
     gist = [line for line in finding.evidence if not line.startswith(("stage: ", "command: "))]
-    for number, line in enumerate(gist[:3] if brief else finding.evidence):
+    is_runner_up = (finding.candidate or 1) > 1  # whose evidence is that of the first
+    for number, line in enumerate(() if is_runner_up else gist[:3] if brief else finding.evidence):
         yield from field("" if number else "Evidence", _abridged(line), width, faint=True)
-    for number, remedy in enumerate(finding.remedies[: 2 if brief else None]):
+    yield from consequence_lines("Led to", finding.consequences, width, with_files=with_files)
+    if finding.tell_apart:
+        yield from field("It is this if", finding.tell_apart, width)
+    most = (0 if finding.lines else 2) if brief else 1 if is_runner_up else None
+    for number, remedy in enumerate(finding.remedies[:most]):
         yield from field(wording.remedy_label(number, remedy), wording.remedy_text(remedy), width)
         yield from commands(remedy.commands)
+    if finding.confirm and not (brief or is_runner_up):
+        yield from field("Confirm", "On that machine, run:", width)
+        yield from commands([finding.confirm])
+
+
+def consequence_lines(
+    label: str, consequences: Iterable[Consequence], width: int, *, with_files: bool
+) -> Iterator[str]:
+    """Lines that mean the same share one explanation."""
+    groups = itertools.groupby(consequences, key=lambda consequence: consequence.meaning)
+    for meaning, group in groups:
+        for line in (consequence.line for consequence in group):
+            half = _LONGEST_CONSEQUENCE // 2
+            is_long = len(line.text) > _LONGEST_CONSEQUENCE
+            text = f"{line.text[:half]} ... {line.text[-half:]}" if is_long else line.text
+            yield from field(
+                label, f"{line.place(with_file=with_files)}: {text}", width, faint=True
+            )
+            label = ""
+        yield from field("", f"({meaning})", width)
 
 
 def _lines(report: Report, width: int) -> Iterator[str]:
@@ -85,7 +114,7 @@ def _lines(report: Report, width: int) -> Iterator[str]:
         yield from ("", bold("Findings"))
     for number, finding in enumerate(report.findings):
         yield from [""] if number else []
-        yield from _finding(finding, width)
+        yield from finding_lines(finding, width)
     if report.depth is Depth.CHECK and not report.passed:
         yield ""
         yield from hanging(

@@ -1,0 +1,66 @@
+"""`opdoctor explain`."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from functools import partial
+
+import click
+
+from opdoctor.cli.options import output_options
+from opdoctor.cli.output import Output
+from opdoctor.errors import InputError
+from opdoctor.knowledge.catalogue import check_cause_ids
+from opdoctor.render.formats import REPORT_FORMATS
+
+_EXAMPLES = """\b
+Examples:
+  opdoctor explain train.log
+  opdoctor explain slurm-123.out slurm-123.err.gz
+  pip install deepspeed 2>&1 | opdoctor explain -
+  opdoctor explain cuda-version-mismatch
+"""
+
+
+def _names_a_cause(word: str) -> bool:
+    """A file of that name comes first. Raises InputError for what is neither."""
+    if os.path.lexists(word) or not re.fullmatch("[a-z0-9]+(-[a-z0-9]+)+", word):
+        return False
+    try:
+        check_cause_ids([word])
+    except InputError as error:
+        raise InputError(f"no such file, and {error}") from error
+    return True
+
+
+@click.command(epilog=_EXAMPLES)
+@click.argument("sources", nargs=-1, metavar="FILE... | - | CAUSE-ID")
+@click.option("--list", "listing", is_flag=True, help="List every cause.")
+@output_options(REPORT_FORMATS)
+def explain(
+    sources: tuple[str, ...],
+    listing: bool,
+    format_name: str,
+    redact: bool | None,
+    output: str | None,
+) -> None:
+    """Find the root cause in a log, or describe a cause.
+
+    The log can be from any machine, and nothing on this one is looked at. Exits with 0 once the
+    answer is printed.
+    """
+    # Imported here, so that `report --quick` does not pay for them.
+    from opdoctor.explain import explain as explain_logs
+    from opdoctor.render.cause_page import render_cause, render_cause_list
+
+    destination = Output(format_name, redact, output, inputs=sources)
+    if listing:
+        destination.write_from(partial(render_cause_list, format_name))
+    elif not sources and (sys.stdin is None or sys.stdin.isatty()):
+        raise click.UsageError("give a log file, - for stdin, or a cause id")
+    elif len(sources) == 1 and _names_a_cause(sources[0]):
+        destination.write_from(partial(render_cause, sources[0], format_name))
+    else:
+        destination.write(explain_logs(sources or ("-",)))

@@ -1,0 +1,78 @@
+"""What surrounds the words of a log: prefixes, quoted source and traceback frames."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+_WHEN = (
+    r"\[?\d{4}-\d\d-\d\dT[\d:.,]+(?:Z|[+-][\d:]+)?\]?(?: std(?:out|err) [FP])?(?: |$)",  # CI
+    r"\[\d\d:\d\d:\d\d\] ",
+    r"(?:#\d+ )?\d+\.\d{1,3}(?: |$)|#\d+ |\s*=> => # ",  # docker build
+    r"(?:ERROR|WARNING|INFO) \d\d-\d\d [\d:]+ (?:\[\S+\] )?",  # vLLM
+    r">(?: |$)|E   |##\[\w+\]",  # Markdown, pytest and GitHub
+)
+_WHO = (
+    r"\[(?:rank ?|default|trainer)?\d+\]: ?|\[\d+,\d+\]<\w+>: ?|\s{0,3}\d+:(?: |$)",  # launchers
+    # pdsh. A host is told from a program by a digit or a dash, and then by name.
+    r"(?!lib|cc1|gcc|clang|python|collect2|nvidia-|pdsh)"
+    r"(?=[a-z]*[\d-]|localhost|master|worker)[\w.-]+:(?: |$)",
+    r"[\w.-]+[-_]\d+ +\|(?: |$)|\([\w.]+(?: \w+)? pid=\d+[^)]*\) ",  # Compose and Ray
+)
+_PREFIX = re.compile(f"(?:{'|'.join(_WHEN)})|(?P<who>{'|'.join(_WHO)})")
+_MOST_PREFIXES = 5
+
+_FRAME = re.compile(
+    r'File "(?P<file>[^"]*)", line (?P<line>\d+)(?:,? in (?P<function>\S+))?'
+    r"|^[\s│|]*(?:File )?(?P<bare>[^\s:]+\.py):(?P<at>\d+)[:,]? in ?(?P<name>[\w<>.]*)"
+)
+_NUMBERED_SOURCE = re.compile(r"\s*(?:\d+ +\| |│ +(?:❱ *)?\d+ |-+> *\d+ )|\s{2,}\d+ {2,}\S")
+_STARTS_AS_CODE = re.compile(
+    r"""\s*(?:(?:raise|assert|return|if|elif|except|def|import|echo|grep) |#(?: |error )"""
+    r"""|[fr]?["'][^"]*["'],?\)*$)"""
+)
+_INSIDE_CODE = re.compile(
+    r"""\braise [A-Za-z.]+\(|\bassert .*["']|(?:\b(?:print|printf|puts|warn|warning|error|info"""
+    r"""|match|TORCH_CHECK)\(|(?:echo|grep) )[^"']*["']|^\s*\w+ \+?= \(?f?["']"""
+)
+
+
+def split_prefix(line: str) -> tuple[str, str]:
+    """Which rank or host a line is from, and the line without what launchers and CI put first."""
+    who = ""
+    for _ in range(_MOST_PREFIXES):
+        match = _PREFIX.match(line)
+        if match is None:
+            break
+        who, line = who + (match["who"] or "").strip(), line[match.end() :]
+    return who, line.rstrip()
+
+
+def is_quoted_source(line: str, at: int, previous: str) -> bool:
+    """Whether the text at `at` is code that a traceback or a compiler shows, and no message."""
+    if _NUMBERED_SOURCE.match(line) or _STARTS_AS_CODE.match(line):
+        return True
+    if _INSIDE_CODE.search(line, 0, at) or re.search(r"\b(raise|except) [\w.(]*$", line[:at]):
+        return True
+    indent = len(line) - len(line.lstrip())
+    under_a_frame = indent > len(previous) - len(previous.lstrip()) and _FRAME.search(previous)
+    return bool(under_a_frame) and not _FRAME.search(line)
+
+
+def frames_in(before: Sequence[str]) -> list[str]:
+    """Of the traceback that these lines end, as `FILE, line N, in FUNCTION` with their source."""
+    frames: list[str] = []
+    below: list[str] = []
+    for line in reversed(before):
+        match = _FRAME.search(line)
+        if match is None:
+            if frames and "Traceback (most recent" in line:
+                break
+            below.insert(0, line)
+            continue
+        file, function = match["file"] or match["bare"] or "", match["function"] or match["name"]
+        if "importlib" not in file:
+            place = f"{file}, line {match['line'] or match['at']}, in {function}"
+            frames.insert(0, "\n".join([place.replace("\\", "/"), *below[:12]]))
+        below = []
+    return frames

@@ -1,0 +1,195 @@
+"""Collects all that the patterns see in a set of logs, with no judgement."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from opdoctor.errors import InputError
+from opdoctor.knowledge.log_reading import Symptom, setting, symptoms
+from opdoctor.knowledge.signatures import Signature, signatures
+from opdoctor.logs.lines import frames_in, is_quoted_source
+from opdoctor.logs.scan import Hit, Scan, Watch
+from opdoctor.logs.stream import STDIN, EmptyLog, blocks
+from opdoctor.model.log import Line
+
+_LONGEST_LINE = 360
+_MOST_FRAMES = 12
+# Linux's numbers, whatever this machine's are.
+_SIGNALS = {4: "SIGILL", 6: "SIGABRT", 7: "SIGBUS", 9: "SIGKILL", 11: "SIGSEGV"}
+_SIGNAL_WORDS = {"ill": 4, "abo": 6, "bus": 7, "kil": 9, "seg": 11, "acc": 11}
+
+
+@dataclass(frozen=True)
+class Sighted:
+    signature: Signature
+    line: Line
+    details: Mapping[str, str]
+    is_soft: bool  # on a line that only warns
+    frames: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Exit:
+    line: Line
+    signal: str | None
+    status: int | None
+
+
+@dataclass
+class Reading:
+    files: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    sighted: list[Sighted] = field(default_factory=list)
+    symptoms: dict[Symptom, list[Line]] = field(default_factory=lambda: defaultdict(list))
+    marks: dict[str, list[Line]] = field(default_factory=dict)
+    exits: list[Exit] = field(default_factory=list)  # other than with 0
+    exceptions: list[tuple[Line, bool]] = field(default_factory=list)  # and whether it only warns
+    compiler_errors: list[Line] = field(default_factory=list)
+    values: dict[str, list[tuple[int, str, Line]]] = field(default_factory=dict)
+    tails: list[list[Line]] = field(default_factory=list)
+
+    def found(self, fact: str) -> list[tuple[str, Line]]:
+        """From the most trusted pattern that matched, in the log's order."""
+        values = self.values.get(fact, [])
+        best = min((rank for rank, *_ in values), default=0)
+        chosen = [(value, line) for rank, value, line in values if rank == best]
+        return sorted(chosen, key=lambda pair: self.place(pair[1]))
+
+    def value(self, fact: str) -> str | None:
+        return next((value for value, _ in self.found(fact)), None)
+
+    def place(self, line: Line) -> tuple[int, int]:
+        return self.files.index(line.file), line.number
+
+
+def _around(match: re.Match[str]) -> str:
+    """The line, or as much of a long one as shows the match."""
+    text = match.string
+    start = max(0, min(match.start() - _LONGEST_LINE // 2, len(text) - _LONGEST_LINE))
+    rest = "..." if start + _LONGEST_LINE < len(text) else ""
+    return ("..." if start else "") + text[start : start + _LONGEST_LINE].strip() + rest
+
+
+def _is_soft(match: re.Match[str]) -> bool:
+    lead = re.sub(r"\S*/\S*|'[^']*'", "", match.string[: match.start()])  # a path has no tone
+    return bool(re.search(setting("soft"), lead)) and not re.search(
+        setting("serious"), match.string
+    )
+
+
+def _is_a_message(hit: Hit) -> bool:
+    line = hit.match.string
+    if re.search(setting("chatter"), line):
+        return False
+    return not is_quoted_source(line, hit.match.start(), hit.previous)
+
+
+def _has_its_context(signature: Signature, hit: Hit, frames: Sequence[str]) -> bool:
+    contexts = (
+        (signature.after, "".join(f"{line}\n" for line in hit.before)),
+        (signature.frames, "\n".join(frames)),
+        (signature.raised_in, "".join(frames[-1:])),
+    )
+    return all(re.search(wanted, text) for wanted, text in contexts if wanted)
+
+
+class _FileReader:
+    def __init__(self, reading: Reading, name: str) -> None:
+        self._reading, self._name = reading, name
+
+    def _line(self, hit: Hit) -> Line:
+        return Line(self._name, hit.number, _around(hit.match))
+
+    def _signature(self, signature: Signature, hit: Hit) -> bool:
+        if not _is_a_message(hit):
+            return False
+        frames = frames_in(hit.before)
+        if not _has_its_context(signature, hit, frames):
+            return False
+        details = {name: value for name, value in hit.match.groupdict().items() if value}
+        is_soft = _is_soft(hit.match) and not signature.any_tone
+        kept = tuple(frame[:_LONGEST_LINE] for frame in frames[-_MOST_FRAMES:])
+        self._reading.sighted.append(Sighted(signature, self._line(hit), details, is_soft, kept))
+        return True
+
+    def _message(self, lines: list[Line], hit: Hit) -> bool:
+        is_error = not _is_soft(hit.match) and _is_a_message(hit)
+        lines += [self._line(hit)] if is_error else []
+        return is_error
+
+    def _exception(self, hit: Hit) -> bool:
+        is_message = _is_a_message(hit)
+        self._reading.exceptions += [(self._line(hit), _is_soft(hit.match))] if is_message else []
+        return is_message
+
+    def _exit(self, hit: Hit) -> bool:
+        groups = {k.removeprefix("also_"): v for k, v in hit.match.groupdict().items() if v}
+        status = int(groups["status"]) if "status" in groups else None
+        if status == 0 or not _is_a_message(hit):
+            return False
+        if status is None:
+            words = groups.get("words", "")[:3].lower()
+            number = _SIGNAL_WORDS.get(words, int(groups.get("number", 0)))
+        else:  # as Python gives it, as Python's through a shell, or as a shell does
+            number = -status if status < 0 else 256 - status if status > 192 else status - 128
+        signal = groups.get("name") or _SIGNALS.get(number)
+        self._reading.exits.append(Exit(self._line(hit), signal, status))
+        return True
+
+    def _mark(self, name: str, hit: Hit) -> bool:
+        self._reading.marks.setdefault(name, []).append(self._line(hit))
+        return True
+
+    def _fact(self, name: str, rank: int, hit: Hit) -> bool:
+        value = hit.match["value"] or hit.match["also"]
+        self._reading.values.setdefault(name, []).append((rank, value.strip(), self._line(hit)))
+        return True
+
+    def watches(self) -> list[Watch]:
+        reading = self._reading
+        return [
+            *(
+                Watch(s.line, partial(self._signature, s))
+                for s in signatures()
+                if s.only != "trials"
+            ),
+            *(
+                Watch(s.line, partial(self._message, reading.symptoms[s]))
+                for s in symptoms()
+                if s.line
+            ),
+            Watch(setting("exception"), self._exception),
+            Watch(setting("compiler_error"), partial(self._message, reading.compiler_errors)),
+            *(Watch(pattern, self._exit) for pattern in setting("exit")),
+            *(Watch(pattern, partial(self._mark, n)) for n, pattern in setting("marks").items()),
+            *(
+                Watch(pattern, partial(self._fact, name, rank))
+                for name, patterns in setting("facts").items()
+                for rank, pattern in enumerate(patterns)
+            ),
+        ]
+
+
+def read_logs(paths: Sequence[str]) -> Reading:
+    """Raises InputError. Among several files, as from Slurm, an empty one is only noted."""
+    reading, empty = Reading(), []
+    for path in dict.fromkeys(paths):
+        name, notes = "stdin" if path == STDIN else path, list[str]()
+        try:
+            tail = Scan(_FileReader(reading, name).watches()).run(blocks(path, notes))
+        except EmptyLog as error:
+            empty.append(f"{name}: {error}")
+            continue
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from error
+        reading.files.append(name)
+        reading.tails.append([Line(name, number, text) for number, text in tail])
+        reading.notes += (f"{name}: {note}" for note in notes)
+    if not reading.files:
+        raise InputError("; ".join(empty))
+    reading.notes += empty
+    return reading
