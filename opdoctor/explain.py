@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from opdoctor.knowledge.catalogue import causes
-from opdoctor.logs.facts import facts_of
+from opdoctor.logs.facts import facts_of, op_rows
 from opdoctor.logs.reading import Reading, read_logs
 from opdoctor.model.facts import Facts
-from opdoctor.model.report import Finding, Report
+from opdoctor.model.report import Finding, Kind, Report
 from opdoctor.model.request import Depth, Request
 from opdoctor.remedies.advice import remedies_for
 from opdoctor.remedies.from_logs import with_defaults
@@ -18,6 +18,8 @@ from opdoctor.remedies.situation import Situation
 from opdoctor.rules.log.stated import from_facts
 from opdoctor.rules.log.verdict import judge_log
 from opdoctor.version import VERSION
+
+_OKAY_PROVES_NOTHING = "ds_report says [OKAY] without compiling anything."
 
 
 def _confirming_command(finding: Finding) -> str:
@@ -33,7 +35,9 @@ def _completed(finding: Finding, facts: Facts, *, with_files: bool) -> Finding:
     cited = (f"{line.place(with_file=with_files)}: {line.text}" for line in finding.lines)
     finding = replace(finding, evidence=tuple(cited), confirm=_confirming_command(finding))
     remedies = remedies_for(Situation(with_defaults(facts), Request(Depth.LOG), finding))
-    return replace(finding, remedies=remedies)
+    return replace(
+        finding, remedies=tuple(sorted(remedies, key=lambda r: list(Kind).index(r.kind)))
+    )
 
 
 def report_on(reading: Reading) -> Report:
@@ -43,6 +47,9 @@ def report_on(reading: Reading) -> Report:
     completed = tuple(_completed(f, facts, with_files=len(reading.files) > 1) for f in findings)
     ids = {finding.id for finding in completed}
     ops = tuple(replace(op, findings=tuple(c for c in op.findings if c in ids)) for op in ops)
+    vouched_for = {name for name, (_, is_okay) in op_rows(reading).items() if is_okay}
+    if any(op.compatible is False and op.findings and op.name in vouched_for for op in ops):
+        summary = replace(summary, notes=(*summary.notes, _OKAY_PROVES_NOTHING))
     return Report(VERSION, Depth.LOG, facts, ops, completed, log=summary)
 
 

@@ -14,6 +14,7 @@ import click
 from opdoctor import __version__
 from opdoctor.cli.build import build
 from opdoctor.cli.check import check
+from opdoctor.cli.diff import diff
 from opdoctor.cli.explain import explain
 from opdoctor.cli.fix import fix
 from opdoctor.cli.report import report
@@ -40,7 +41,7 @@ def opdoctor(context: click.Context) -> None:
         click.echo(context.get_help())
 
 
-for command in (report, check, fix, build, explain):
+for command in (report, check, fix, build, explain, diff):
     opdoctor.add_command(command)
 
 

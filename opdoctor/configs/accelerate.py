@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import copy
+import difflib
 import os
 import re
 from dataclasses import replace
 from typing import Any
 
 from opdoctor.errors import InputError
-from opdoctor.model.config import AUTO, BATCH_KEYS, ZERO, Config
+from opdoctor.model.config import AUTO, BATCH_KEYS, ZERO, Config, Refusal
+from opdoctor.model.units import listed
 
 _SECTION = "deepspeed_config"
 # Where each of its settings goes, and its default.
@@ -20,6 +22,13 @@ _SETTINGS: dict[str, tuple[tuple[str, ...], Any]] = {
     "offload_param_device": ((ZERO, "offload_param", "device"), "none"),
     "offload_param_nvme_path": ((ZERO, "offload_param", "nvme_path"), None),
 }
+_ONLY_WITHOUT_A_FILE = (
+    *_SETTINGS,
+    "gradient_accumulation_steps",
+    "gradient_clipping",
+    "zero3_save_16bit_model",
+)
+_KEYS = (*_ONLY_WITHOUT_A_FILE, "deepspeed_config_file", "zero3_init_flag")
 
 
 def is_accelerate(settings: Config) -> bool:
@@ -44,6 +53,26 @@ def _put(document: dict[str, Any], keys: tuple[str, ...], value: Any) -> None:
     for key in keys[:-1]:
         document = document.setdefault(key, {})
     document[keys[-1]] = value
+
+
+def _refusal(base: Config, settings: Config) -> Refusal | None:
+    names = [name for name in _ONLY_WITHOUT_A_FILE if settings.get(_SECTION, name) is not None]
+    names += ["mixed_precision"] if settings.get("mixed_precision") is not None else []
+    if names:
+        why = f"Accelerate refuses {listed(names)} beside deepspeed_config_file"
+        return Refusal(why, "set those there, and remove them from Accelerate's config")
+    return (
+        None
+        if ZERO in base.document
+        else Refusal(f"Accelerate requires {ZERO}", "add that section")
+    )
+
+
+def _slips(settings: Config) -> tuple[tuple[str, str], ...]:
+    section = settings.get(_SECTION)
+    unknown = [key for key in section if key not in _KEYS][:20] if isinstance(section, dict) else []
+    near = ((key, difflib.get_close_matches(key[:100], _KEYS, 1, 0.9)) for key in unknown)
+    return tuple((key, meant[0]) for key, meant in near if meant)
 
 
 def _count(settings: Config, key: str) -> int | None:
@@ -71,6 +100,8 @@ def with_settings(base: Config | None, settings: Config) -> Config:
     return replace(
         config,
         document=document,
+        refusal=config.refusal or (_refusal(base, settings) if base else None),
+        accelerate_slips=_slips(settings),
         nodes=nodes,
         gpus=max(1, processes // (nodes or 1)) if processes else None,
         zero_init=settings.is_on(_SECTION, "zero3_init_flag") or not has_init_flag,

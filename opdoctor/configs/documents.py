@@ -13,6 +13,7 @@ from opdoctor.errors import InputError
 MOST_BYTES = 10_000_000
 MOST_DEPTH = 100
 _MOST_VALUES = 1_000_000  # YAML's aliases can make a small file endless
+_MOST_BITS = 256
 _TOO_DEEP = f"it is nested more than {MOST_DEPTH} deep"
 _ACCELERATE_YAML = re.compile(r"^(compute_environment|distributed_type): +[\w'\"]", re.M)
 
@@ -55,6 +56,14 @@ def _decoded(data: bytes) -> tuple[str, str]:
         raise _at_end_of(before, f"this is not {encoding.upper()} text") from error
 
 
+def _slip_in_json(error: ValueError) -> InputError | None:
+    """Hjson takes a missing comma or `True` for the start of a string, and fails only at the end."""
+    if not isinstance(error, json.JSONDecodeError) or "property name" in error.msg:
+        return None
+    is_hjson_or_the_end = error.doc[error.pos : error.pos + 1] in "#/]}'"
+    return None if is_hjson_or_the_end else _at(error.lineno, error.colno, error.msg)
+
+
 def _from_json(text: str, encoding: str) -> tuple[Any, str, tuple[str, ...]]:
     import hjson
 
@@ -70,12 +79,15 @@ def _from_json(text: str, encoding: str) -> tuple[Any, str, tuple[str, ...]]:
     try:  # first, because it is a hundred times quicker
         content = json.loads(text, object_pairs_hook=mapping, parse_float=_number)
         return content, "json" if encoding == "utf-8" else "hjson", tuple(repeated)
-    except ValueError:
+    except ValueError as error:
+        strict_error = error
         repeated.clear()
     try:
         return hjson.loads(text, object_pairs_hook=mapping), "hjson", tuple(repeated)
     except hjson.HjsonDecodeError as error:
         problem = error.msg.replace("%r", repr(error.doc[error.pos : error.pos + 1]))
+        if error.pos >= len(text.rstrip()) and (slip := _slip_in_json(strict_error)):
+            raise slip from error
         if "(eof)" in problem:
             problem = "the file ends before its closing brace"
         raise _at(error.lineno, error.colno, problem.removesuffix(" at")) from error
@@ -117,12 +129,14 @@ def plain(content: Any) -> dict[str, Any]:
         budget -= 1
         if budget < 0:
             raise InputError(f"it has more than {_MOST_VALUES} values, which no config has")
+        if isinstance(value, int) and value.bit_length() > _MOST_BITS:
+            raise InputError("it has a number that is too large")
         if not isinstance(value, Mapping | list | tuple):
             return value if isinstance(value, str | int | float | None) else str(value)
         if depth > MOST_DEPTH:
             raise InputError(_TOO_DEEP)
         if isinstance(value, Mapping):
-            return {str(key): copy(item, depth + 1) for key, item in value.items()}
+            return {str(copy(key, depth)): copy(item, depth + 1) for key, item in value.items()}
         return [copy(item, depth + 1) for item in value]
 
     copied = copy(content, 1)

@@ -10,17 +10,19 @@ from typing import Any
 from opdoctor.configs import accelerate
 from opdoctor.configs.documents import Document, plain, read_document
 from opdoctor.errors import InputError
-from opdoctor.model.config import AUTO, BATCH_KEYS, Config
+from opdoctor.model.config import AUTO, BATCH_KEYS, Config, Refusal
 from opdoctor.model.units import listed
 
 _STRICT_JSON = "strict JSON, with no comment, trailing comma or BOM"
 
 
-def _refusal(document: Document) -> str | None:
+def _refusal(document: Document) -> Refusal | None:
     if not document.encoding.startswith("utf-8"):
-        return f"It is {document.encoding.upper()}, and DeepSpeed reads only UTF-8"
+        return Refusal(
+            f"It is {document.encoding.upper()}, which DeepSpeed cannot read", "save it as UTF-8"
+        )
     if document.repeated_keys:
-        return f"It repeats {listed(document.repeated_keys[:5])}, which DeepSpeed refuses"
+        return Refusal(f"It repeats {listed(document.repeated_keys[:5])}", "give each key once")
     return None
 
 
@@ -28,7 +30,7 @@ def _from_file(path: str, *, for_accelerate: bool = False) -> Config:
     document = read_document(path)
     config = Config(document.content, path, path, _refusal(document))
     if for_accelerate and document.syntax != "json":
-        refusal = config.refusal or f"Accelerate reads it as {_STRICT_JSON}"
+        refusal = Refusal(f"Accelerate reads only {_STRICT_JSON}", "save it as plain UTF-8 JSON")
         return replace(config, refusal=refusal)
     if for_accelerate:  # whose json module lets the last of two keys win
         return replace(config, refusal=None)

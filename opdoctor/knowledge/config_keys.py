@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import difflib
+from collections.abc import Mapping
+from fnmatch import fnmatch
 from typing import Any
 
 from opdoctor.knowledge.files import read
 from opdoctor.model import versions
-from opdoctor.model.config import Config, Offload
+from opdoctor.model.config import AUTO, Config, Offload
 
 
 def _table(name: str) -> Any:
@@ -38,10 +40,24 @@ def unlisted_keys(config: Config) -> list[str]:
     return keys
 
 
+def unfilled_autos(section: Mapping[str, Any], prefix: str = "") -> list[str]:
+    keys: list[str] = []
+    for name, value in section.items():
+        if isinstance(value, Mapping):
+            keys += unfilled_autos(value, f"{prefix}{name}.")
+        elif value == AUTO and not any(
+            fnmatch(prefix + name, key) for key in _table("may_be_auto")
+        ):
+            keys.append(prefix + name)
+    return keys
+
+
 def correction(key: str) -> str | None:
     """What to do about a key that looks like a slip."""
     if is_removed(key):
         return f"write {_table('removed')[key]} instead"
+    if key in _table("renamed"):
+        return f"rename it to {_table('renamed')[key]}"
     section, _, name = key.rpartition(".")
     names = _table("sections").get(section, ())
     if name in names:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -174,22 +174,28 @@ class _FileReader:
         ]
 
 
-def read_logs(paths: Sequence[str]) -> Reading:
+def read_blocks(logs: Mapping[str, Iterable[bytes]]) -> Reading:
     """Raises InputError. Among several files, as from Slurm, an empty one is only noted."""
-    reading, empty = Reading(), []
-    for path in dict.fromkeys(paths):
-        name, notes = "stdin" if path == STDIN else path, list[str]()
+    reading = Reading()
+    for name, pieces in logs.items():
         try:
-            tail = Scan(_FileReader(reading, name).watches()).run(blocks(path, notes))
+            tail = Scan(_FileReader(reading, name).watches()).run(pieces)
         except EmptyLog as error:
-            empty.append(f"{name}: {error}")
+            reading.notes.append(f"{name}: {error}")
             continue
         except InputError as error:
             raise InputError(f"{name}: {error}") from error
         reading.files.append(name)
         reading.tails.append([Line(name, number, text) for number, text in tail])
-        reading.notes += (f"{name}: {note}" for note in notes)
     if not reading.files:
-        raise InputError("; ".join(empty))
-    reading.notes += empty
+        raise InputError("; ".join(reading.notes))
+    return reading
+
+
+def read_logs(paths: Sequence[str]) -> Reading:
+    """Raises InputError."""
+    names = {"stdin" if path == STDIN else path: path for path in paths}
+    notes: dict[str, list[str]] = {name: [] for name in names}
+    reading = read_blocks({name: blocks(path, notes[name]) for name, path in names.items()})
+    reading.notes += (f"{name}: {note}" for name in names for note in notes[name])
     return reading

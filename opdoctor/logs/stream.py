@@ -80,7 +80,7 @@ def _encoding(first: bytes) -> str:
     return "utf-8"
 
 
-def _plain(text: str) -> bytes:
+def plain(text: str) -> bytes:
     if not text.isascii():
         for odd, usual in {**_LOOK_ALIKES, **_INVISIBLE, **_LOST_ESCAPES}.items():
             text = text.replace(odd, usual)
@@ -94,7 +94,7 @@ def _plain(text: str) -> bytes:
     return data
 
 
-def blocks(path: str, notes: list[str]) -> Iterator[bytes]:
+def blocks(path: str, notes: list[str], *, as_written: bool = False) -> Iterator[bytes]:
     """Raises InputError, whose message does not name the file."""
     is_blank, decoder = True, None
     if path == STDIN and sys.stdin is None:
@@ -105,7 +105,8 @@ def blocks(path: str, notes: list[str]) -> Iterator[bytes]:
         ):
             for raw in _raw_blocks(file, notes):
                 decoder = decoder or codecs.getincrementaldecoder(_encoding(raw))("ignore")
-                block = _plain(decoder.decode(raw))
+                text = decoder.decode(raw)
+                block = text.encode() if as_written else plain(text)
                 is_blank = is_blank and not block.strip()
                 yield block
     except OSError as error:

@@ -23,16 +23,25 @@ class Offload:
 
 
 @dataclass(frozen=True)
+class Refusal:
+    """Why the job would not take a file that we could read."""
+
+    why: str
+    edit: str
+
+
+@dataclass(frozen=True)
 class Config:
     document: Mapping[str, Any]
     path: str | None = None  # as the user gave it; None for a mapping
     file: str | None = None  # the one to edit, which Accelerate's YAML may point to
-    refusal: str | None = None  # why the job could not read the file, although we could
+    refusal: Refusal | None = None
     notes: tuple[str, ...] = ()
     # What Accelerate's YAML adds.
     gpus: int | None = None
     nodes: int | None = None
     zero_init: bool | None = None
+    accelerate_slips: tuple[tuple[str, str], ...] = ()  # a key, and the one that it likely meant
 
     def get(self, *keys: str) -> Any:
         value: Any = self.document

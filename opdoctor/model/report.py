@@ -138,6 +138,7 @@ class Plan:
     recheck: str  # a command
     ops_after: tuple[Op, ...] = ()  # with the steps that could be tried in place
     passes_after: bool = False
+    without_device: bool = False  # the search added --no-device, on a node with no GPU
     dropped: tuple[Remedy, ...] = ()  # tried, and no help
 
 

@@ -39,7 +39,7 @@ def parse_count(text: str) -> int:
     # 1,300B could be 1.3 billion.
     if match and not (match[2] and "," in match[1]):
         count = float(match[1].replace(",", "")) * _COUNT_SUFFIXES.get(match[2], 1)
-        if 1 <= count <= 1e15:
+        if 1000 <= count <= 1e15:  # less is a forgotten B
             return round(count)
     raise ValueError(f"{text!r} is not a number of parameters such as 7B, 350M or 1.3e9")
 

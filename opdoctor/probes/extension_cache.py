@@ -69,13 +69,22 @@ def _is_flocked(path: Path) -> bool:
     return False
 
 
-def _lock(folder: Path, torch: Torch) -> tuple[Lock | None, float]:
+def _changed_at(path: Path) -> float | None:
     try:
-        age = time.time() - (folder / "lock").stat().st_mtime
+        return path.stat().st_mtime
     except OSError:
+        return None
+
+
+def _lock(folder: Path, torch: Torch) -> tuple[Lock | None, float]:
+    if (made := _changed_at(folder / "lock")) is None:
         return None, 0.0
+    age = time.time() - made
     if torch_releases.lock_is_a_mere_file(torch.version):
-        return Lock.HELD if _a_build_runs_in(folder) else Lock.STALE, age
+        if _a_build_runs_in(folder):
+            return Lock.HELD, age
+        # Its holder may have finished while we looked for it.
+        return Lock.STALE if _changed_at(folder / "lock") == made else None, age
     return Lock.HELD if _is_flocked(folder / "lock") else None, age
 
 

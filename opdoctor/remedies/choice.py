@@ -22,7 +22,8 @@ def best_first(remedies: Iterable[Remedy], facts: Facts) -> list[Remedy]:
 
 def _changes_torch(finding: Finding) -> bool:
     fixes = [remedy for remedy in finding.remedies if remedy.kind is Kind.FIX]
-    return finding.fails() and bool(fixes) and fixes[0].replaces == "torch"
+    is_forced = bool(fixes) and fixes[0].replaces == "torch"
+    return is_forced and (finding.fails() or fixes[0].torch_cuda is not None)
 
 
 def torch_changes_first(findings: Sequence[Finding]) -> set[str]:
@@ -78,13 +79,18 @@ def add_untried(
                 remedies = (new_torch.remedy,)
             else:
                 planned = _with_torch_for(facts, cuda) if cuda else facts
-                remedies = tuple(r for r in advise(finding, planned) if r.replaces == "toolkit")
+                # What is on hand came with the torch that goes.
+                remedies = tuple(
+                    r
+                    for r in advise(finding, planned)
+                    if r.replaces == "toolkit" and not r.harmless
+                )
         chosen, *others = best_first(remedies, facts) or [_NOTHING_KNOWN]
         step = PlanStep(finding.summary, (finding.id,), chosen, tuple(others))
         rival = _rival(steps, chosen)
         if rival is None:
             steps.append(step)
-        elif rival in tried:  # which has been seen not to be enough
+        elif rival in tried and finding.fails():  # which has been seen not to be enough
             steps[steps.index(rival)] = _joined(
                 step, replace(rival, remedy=chosen, alternatives=())
             )
@@ -100,4 +106,9 @@ def in_order(steps: Iterable[PlanStep]) -> tuple[PlanStep, ...]:
         remedy = step.remedy
         return remedy.builds, list(Scope).index(remedy.scope), remedy.replaces != "torch"
 
-    return tuple(sorted(steps, key=place))
+    steps = sorted(steps, key=place)
+    chosen = [step.remedy for step in steps]
+    return tuple(
+        replace(step, alternatives=tuple(r for r in step.alternatives if r not in chosen))
+        for step in steps
+    )

@@ -9,7 +9,7 @@ from opdoctor.model import versions
 from opdoctor.model.facts import GpuState, Host
 from opdoctor.model.report import Severity
 from opdoctor.model.request import DEEPSPEED_ACCELERATORS, Depth
-from opdoctor.remedies import cuda_files, on_hand
+from opdoctor.remedies import cuda_files, cuda_releases, on_hand
 from opdoctor.remedies.situation import Situation
 
 Condition = Callable[[Situation], object]
@@ -115,6 +115,11 @@ def _stops_only_adam(here: Situation) -> bool:
     return bool(starts) and is_stopped and ops <= {"cpu_adam", "fused_adam"}
 
 
+def _torchs_cuda_lacks_the_gpus(here: Situation) -> bool:
+    version = here.facts.torch.value and here.facts.torch.value.cuda
+    return not cuda_releases.compiles_for_the_gpus(here, version) if version else False
+
+
 def _knows_torch(here: Situation) -> bool:
     torch = here.facts.torch.value
     return torch is not None and bool(versions.release(torch.version))
@@ -177,6 +182,7 @@ CONDITIONS: dict[str, Condition] = {
     "knows-ops": lambda here: "ops" in here.finding.details,
     "about-numpy": lambda here: any("numpy" in line.lower() for line in here.finding.evidence),
     "geforce": _has_geforce,
+    "torchs-cuda-lacks-the-gpus": _torchs_cuda_lacks_the_gpus,
     "same-cuda-major": _same_cuda_major,
     "checking": lambda here: here.request.depth is Depth.CHECK,
     "estimated": _details_are(estimate="yes"),

@@ -8,21 +8,14 @@ import os
 from opdoctor.files import folder_with, search_path
 from opdoctor.knowledge import cuda
 from opdoctor.model import versions
-from opdoctor.model.arch import Arch, arch_list, nearest_supported
-from opdoctor.model.facts import ArchOrigin, Toolkit
+from opdoctor.model.arch import arch_list, nearest_supported
+from opdoctor.model.facts import Toolkit
 from opdoctor.model.report import Link
-from opdoctor.remedies.cuda_releases import wanted_cuda
+from opdoctor.remedies.cuda_releases import wanted_archs, wanted_cuda
 from opdoctor.remedies.situation import Situation, Value
 
 # Those that torch and DeepSpeed's ops link by name.
 _LINKED = ("cudart", "curand", "cublas", "cufile")
-
-
-def _wanted_archs(here: Situation) -> tuple[Arch, ...]:
-    target, nvidia = here.facts.target_archs.value, here.facts.nvidia.value
-    if target and target.origin in (ArchOrigin.OPTION, ArchOrigin.VARIABLE):
-        return target.archs
-    return nvidia.capabilities if nvidia else ()
 
 
 def _other_toolkits(here: Situation) -> list[Toolkit]:
@@ -36,7 +29,7 @@ def _other_toolkits(here: Situation) -> list[Toolkit]:
         and not kit.selected
         and (not torch_cuda or versions.major(kit.version) == versions.major(torch_cuda))
         and (not driver_cuda or versions.major(kit.version) <= versions.major(driver_cuda))
-        and all(arch.base in kit.archs for arch in _wanted_archs(here))
+        and all(arch.base in kit.archs for arch in wanted_archs(here))
     ]
     return sorted(suitable, key=lambda k: (k.version != torch_cuda, len(k.missing_headers)))
 
@@ -66,6 +59,8 @@ def _nvidia_folders(here: Situation, kind: str) -> list[str]:
 
 def folders_with_headers(here: Situation) -> str | None:
     toolkit, seen = here.facts.toolkit, here.finding.details.get("header")
+    if toolkit and versions.major(toolkit.version or "") != versions.major(wanted_cuda(here)):
+        return None  # the wheels' headers are those of torch's CUDA
     wanted = [*(toolkit.missing_headers if toolkit else ()), *([seen] if seen else [])]
     folders = [folder_with(header, _nvidia_folders(here, "include")) for header in wanted]
     found = [folder for folder in folders if folder]
@@ -91,7 +86,7 @@ def supported_archs(here: Situation) -> str | None:
     if toolkit is None:
         return None
     gpus = nvidia.capabilities if nvidia else ()
-    kept = {arch for arch in _wanted_archs(here) if arch.base in toolkit.archs}
+    kept = {arch for arch in wanted_archs(here) if arch.base in toolkit.archs}
     uncovered = [gpu for gpu in gpus if not any(arch.runs_on(gpu) for arch in kept)]
     kept |= {nearest_supported(gpu, toolkit.archs) for gpu in uncovered}
     if not kept or any(arch.base not in toolkit.archs for arch in kept):
@@ -106,7 +101,7 @@ def gpu_archs(here: Situation) -> str | None:
 
 def cuda_for_arch(here: Situation) -> str | None:
     known = here.facts.toolkit.archs if here.facts.toolkit else ()
-    refused = [arch for arch in _wanted_archs(here) if arch.base not in known]
+    refused = [arch for arch in wanted_archs(here) if arch.base not in known]
     return cuda.toolkits_for(max(refused)) if refused else None
 
 

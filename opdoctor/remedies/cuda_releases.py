@@ -6,6 +6,8 @@ import os
 
 from opdoctor.knowledge import cuda, torch_releases
 from opdoctor.model import versions
+from opdoctor.model.arch import Arch
+from opdoctor.model.facts import ArchOrigin
 from opdoctor.remedies.shell import words
 from opdoctor.remedies.situation import Situation, Value
 
@@ -30,9 +32,24 @@ def _torch_for(here: Situation, version: str | None) -> str | None:
     return _torch_build(here, f"cu{version.replace('.', '')}") if version else None
 
 
-def _builds_the_driver_runs(here: Situation) -> list[str]:
+def wanted_archs(here: Situation) -> tuple[Arch, ...]:
+    target, nvidia = here.facts.target_archs.value, here.facts.nvidia.value
+    if target and target.origin in (ArchOrigin.OPTION, ArchOrigin.VARIABLE):
+        return target.archs
+    return nvidia.capabilities if nvidia else ()
+
+
+def compiles_for_the_gpus(here: Situation, version: str) -> bool:
+    """False only for an architecture that the tables know, and that this CUDA lacks."""
+    archs = cuda.archs_of(version)
+    wanted = (arch.base for arch in wanted_archs(here) if cuda.toolkits_for(arch))
+    return not archs or all(arch in archs for arch in wanted)
+
+
+def _usable_builds(here: Situation) -> list[str]:
     torch, nvidia = here.facts.torch.value, here.facts.nvidia.value
-    builds = torch_releases.cuda_builds(torch.version) if torch else []
+    published = torch_releases.cuda_builds(torch.version) if torch else []
+    builds = [build for build in published if compiles_for_the_gpus(here, build)]
     if nvidia is None or nvidia.driver_cuda is None:
         return builds
     return [b for b in builds if versions.major(b) <= versions.major(nvidia.driver_cuda)]
@@ -45,7 +62,7 @@ def same_torch(here: Situation) -> str | None:
 
 def cuda_for_toolkit(here: Situation) -> str | None:
     nvcc = (here.facts.toolkit and here.facts.toolkit.version) or ""
-    builds = [b for b in _builds_the_driver_runs(here) if versions.major(b) == versions.major(nvcc)]
+    builds = [b for b in _usable_builds(here) if versions.major(b) == versions.major(nvcc)]
     return nvcc if nvcc in builds else next(reversed(builds), None)
 
 
@@ -55,7 +72,7 @@ def torch_for_toolkit(here: Situation) -> str | None:
 
 def cuda_for_driver(here: Situation) -> str | None:
     """The toolkit's own CUDA where possible, so that this fix does not cause a mismatch."""
-    return cuda_for_toolkit(here) or next(reversed(_builds_the_driver_runs(here)), None)
+    return cuda_for_toolkit(here) or next(reversed(_usable_builds(here)), None)
 
 
 def torch_for_driver(here: Situation) -> str | None:
@@ -70,7 +87,7 @@ def cuda_for_gpu(here: Situation) -> str | None:
         return None
     builds = [
         build
-        for build in _builds_the_driver_runs(here)
+        for build in _usable_builds(here)
         if build != torch.cuda and set(nvidia.capabilities) <= set(cuda.archs_of(build))
     ]
     # Each release's oldest CUDA build is the one that keeps the old GPUs.
@@ -84,7 +101,7 @@ def torch_for_gpu(here: Situation) -> str | None:
 
 def other_torch_build(here: Situation) -> str | None:
     torch = here.facts.torch.value
-    builds = _builds_the_driver_runs(here) if torch and torch.cuda else []
+    builds = _usable_builds(here) if torch and torch.cuda else []
     return _torch_for(here, next((b for b in reversed(builds) if torch and b != torch.cuda), None))
 
 

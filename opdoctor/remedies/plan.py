@@ -97,6 +97,7 @@ def with_plan(start: State, end: State, implied: tuple[Change, ...]) -> Report:
         recheck=check_command(end.report.facts, end.request),
         ops_after=end.report.ops,
         passes_after=end.report.passed,
+        without_device=end.request.no_device and not start.request.no_device,
         dropped=tuple(replace(attempt.remedy, outcome=attempt.setback) for attempt in end.dropped),
     )
     return replace(start.report, findings=_findings(start, end, steps), plan=plan)

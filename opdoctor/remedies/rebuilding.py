@@ -59,7 +59,9 @@ def deepspeed_version(here: Situation) -> str | None:
 
 def same_deepspeed(here: Situation) -> str | None:
     version = deepspeed_version(here)
-    return f"deepspeed=={version}" if version else "deepspeed" if here.is_log else None
+    if version is None or deepspeed_releases.is_too_old(version):  # which PyPI may not have
+        return "deepspeed" if here.is_log else None
+    return f"deepspeed=={version}"
 
 
 def build_variables(here: Situation) -> str | None:

@@ -25,9 +25,10 @@ def verdict(report: Report, log: LogSummary) -> Verdict:
     if first.candidate and candidates > 1:
         likeliest = f"{first.id} is the likeliest of {counted(candidates, 'candidate')}"
         return Verdict("UNSURE", f"the log cannot decide; {likeliest}")
-    return Verdict(
-        "CAUSE" if first.severity is Severity.ERROR else "UNSURE", f"{first.id}: {first.summary}"
-    )
+    word = "CAUSE" if first.severity is Severity.ERROR else "UNSURE"
+    apart = next((f.id for f in faults[1:] if f.candidate == 1), None)
+    ending = f". That does not explain how the log ends, which may be {apart}" if apart else ""
+    return Verdict(word, f"{first.summary} ({first.id}){ending}")
 
 
 def stated_rows(facts: Facts) -> Iterator[tuple[str, str]]:

@@ -16,7 +16,7 @@ from opdoctor.render.printable import printable
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&@#$]|(?<![^\W_])_|_(?![^\W_])|^[-+]|(?<=^\d)[.)](?= )")
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", printable(text))
 
 
@@ -26,28 +26,28 @@ def _fenced(lines: Sequence[str], language: str = "text") -> Iterator[str]:
     yield from ("", f"{fence}{language}", *map(printable, lines), fence)
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
     yield ""
     for row in (header, None, *rows):
-        cells = ["---"] * len(header) if row is None else map(_escaped, row)
+        cells = ["---"] * len(header) if row is None else map(escaped, row)
         yield f"| {' | '.join(cells)} |"
 
 
 def _finding(finding: Finding) -> Iterator[str]:
     yield from ("", f"#### {wording.severity(finding)}: `{finding.id}`", "")
-    yield _escaped(f"{wording.sentence(finding.summary)} {finding.consequence}")
+    yield escaped(f"{wording.sentence(finding.summary)} {finding.consequence}")
     if finding.blocks:
-        yield from ("", f"Blocks: {_escaped(wording.blocked_ops(finding))}")
+        yield from ("", f"Blocks: {escaped(wording.blocked_ops(finding))}")
     if finding.evidence:
         yield from _fenced(finding.evidence)
     if finding.consequences:
         yield from ("", "These only follow from it:")
         yield from _fenced([f"line {c.line.number}: {c.line.text}" for c in finding.consequences])
     if finding.tell_apart:
-        yield from ("", f"It is this if: {_escaped(finding.tell_apart)}")
+        yield from ("", f"It is this if: {escaped(finding.tell_apart)}")
     for number, remedy in enumerate(finding.remedies):
         label = wording.remedy_label(number, remedy)
-        yield from ("", f"**{label}:** {_escaped(wording.remedy_text(remedy))}")
+        yield from ("", f"**{label}:** {escaped(wording.remedy_text(remedy))}")
         if remedy.commands:
             yield from _fenced(remedy.commands, "sh")
     if finding.confirm:
@@ -56,29 +56,29 @@ def _finding(finding: Finding) -> Iterator[str]:
 
 def _log_lines(report: Report, log: LogSummary) -> Iterator[str]:
     word, sentence = explanation.verdict(report, log)
-    yield f"**{word}:** {_escaped(sentence)}"
+    yield f"**{word}:** {escaped(sentence)}"
     if log.own_error:
         yield from _fenced([f"line {log.own_error.number}: {log.own_error.text}"])
     for finding in report.findings:
         yield from _finding(finding)
     if rows := list(explanation.stated_rows(report.facts)):
-        yield from _table(("what", "the log says"), rows)
+        yield from table(("what", "the log says"), rows)
 
 
 def _lines(report: Report) -> Iterator[str]:
     word, sentence = wording.verdict(report)
-    yield from (f"## opdoctor {report.opdoctor_version}", "", f"**{word}:** {_escaped(sentence)}")
+    yield from (f"## opdoctor {report.opdoctor_version}", "", f"**{word}:** {escaped(sentence)}")
     yield from ("", "### Environment")
-    yield from _table(("what", "found"), environment_rows(report.facts))
+    yield from table(("what", "found"), environment_rows(report.facts))
     if report.job:
         yield from ("", "### Job")
-        yield from _table(("what", "found"), job_rows(report, report.job))
+        yield from table(("what", "found"), job_rows(report, report.job))
     yield from ("", "### Ops")
     rows = (
         (("↳ " if line.is_part else "") + line.name, *line[1:5])
         for line in wording.op_lines(report)
     )
-    yield from _table(wording.OP_COLUMNS, rows)
+    yield from table(wording.OP_COLUMNS, rows)
     yield from ("", f"\\{wording.NEEDED_MARK} needed: only a fault in these is an error")
     if report.findings:
         yield from ("", "### Findings")

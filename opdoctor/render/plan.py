@@ -34,7 +34,10 @@ def _headline(plan: Plan) -> wording.Verdict:
     verified = sum(step.remedy.verified for step in plan.steps)
     tally = f"{counted(len(plan.steps), 'step')}, {verified or 'none'} verified"
     passes = plan.passes_after and verified > 0
-    return wording.Verdict("PLAN", tally + ("; with those, the check passes" if passes else ""))
+    how = " under --no-device, since there is no GPU here" if plan.without_device else ""
+    return wording.Verdict(
+        "PLAN", tally + (f"; with those, the check passes{how}" if passes else "")
+    )
 
 
 def _status(remedy: Remedy) -> tuple[str, str]:

@@ -9,7 +9,7 @@ import os
 import re
 import socket
 from collections.abc import Callable, Container, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from opdoctor.model.report import Report
 
@@ -35,6 +35,7 @@ _ANONYMOUS = frozenset(
 _OP_NAME = r"(?:cpu|fused)_(?:adam|adagrad|lion|lamb)"
 
 Rewrite = Callable[[str], str]
+Tree = TypeVar("Tree")
 
 
 def _rewritten(value: Any, rewrite: Rewrite, kept: Container[str]) -> Any:
@@ -93,9 +94,13 @@ def _name_remover(environment: Mapping[str, str]) -> Rewrite:
     return remove
 
 
-def redacted(report: Report, *, names: bool) -> Report:
+def redacted_tree(tree: Tree, identifiers: Container[str], *, names: bool) -> Tree:
     """Secrets always go. Names are optional, because commands need the real paths to work."""
-    identifiers = {*(finding.id for finding in report.findings), *(op.name for op in report.ops)}
     for remover in (_secret_remover, _name_remover) if names else (_secret_remover,):
-        report = _rewritten(report, remover(os.environ), identifiers)
-    return report
+        tree = _rewritten(tree, remover(os.environ), identifiers)
+    return tree
+
+
+def redacted(report: Report, *, names: bool) -> Report:
+    identifiers = {*(finding.id for finding in report.findings), *(op.name for op in report.ops)}
+    return redacted_tree(report, identifiers, names=names)

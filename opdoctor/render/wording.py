@@ -72,9 +72,12 @@ def verdict(report: Report) -> Verdict:
         return Verdict("LIKELY", f"{_names(unproven)} passed preflight; --deep gives proof{caveat}")
     if unproven:
         return Verdict("UNPROVEN", f"no fault found, but {_names(unproven)} did not run{caveat}")
-    if all(op.reached is Stage.RAN for op in needed):
-        return Verdict("OK", f"{_names(needed)} ran and gave the right numbers{caveat}")
-    return Verdict("OK", f"{_names(needed)} built and loaded{caveat}")
+    outcomes = {
+        "ran and gave the right numbers": [op for op in needed if op.reached is Stage.RAN],
+        "built and loaded": [op for op in needed if op.reached is not Stage.RAN],
+    }
+    said = "; ".join(f"{_names(ops)} {outcome}" for outcome, ops in outcomes.items() if ops)
+    return Verdict("OK", said + caveat)
 
 
 def _compatible(compatible: bool | None, reached: Stage) -> str:

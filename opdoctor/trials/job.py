@@ -13,7 +13,7 @@ from opdoctor.children import tasks
 from opdoctor.children.tasks import Deadline
 from opdoctor.children.worker import Reply, run_worker
 from opdoctor.knowledge import config_keys
-from opdoctor.model.config import AUTO, BATCH_KEYS, Config
+from opdoctor.model.config import BATCH_KEYS, Config
 from opdoctor.model.facts import NOT_PROBED, Fact, absent, known, unknown
 from opdoctor.model.job import ConfigReading, RejectedKey, SwapFolder
 from opdoctor.model.trial import Step
@@ -28,17 +28,9 @@ _SECONDS = 60
 _PINNED_BYTES, _LOCKED_BYTES = 1 << 30, 256 << 20
 
 
-def _without_auto(value: Any) -> Any:
-    if not isinstance(value, dict):
-        return value
-    return {key: _without_auto(item) for key, item in value.items() if item != AUTO}
-
-
 def read_config(bench: Bench, stack: Stack, config: Config) -> Fact[ConfigReading]:
     # The batch sizes depend on the number of ranks, and a rule checks them.
-    document = {
-        k: v for k, v in _without_auto(dict(config.document)).items() if k not in BATCH_KEYS
-    }
+    document = {k: v for k, v in config.document.items() if k not in BATCH_KEYS}
     try:
         file = bench.supervisor.folder("config") / "config.json"
         file.write_text(json.dumps(document))

@@ -8,11 +8,13 @@ import json
 import os
 from typing import Any, Iterator, Tuple
 
+from . import deepspeed_start
 from .channel import Channel
 
 Path = Tuple[str, ...]
 
 _MOST_REJECTED = 20
+_HANDED_ON = (("optimizer", "params"), ("scheduler", "params"))
 
 
 class _Watched(dict):  # type: ignore[type-arg]  # not subscriptable in Python 3.8
@@ -50,26 +52,13 @@ class _Watched(dict):  # type: ignore[type-arg]  # not subscriptable in Python 3
         return self
 
     def skipped(self, path: Path = ()) -> Iterator[Path]:
-        if self.walked or not self.asked:  # handed on whole, as an optimizer's params are
+        if self.walked or not self.asked or path in _HANDED_ON:
             return
         for key, value in super().items():
             if key not in self.asked:
                 yield (*path, key)
             elif isinstance(value, _Watched):
                 yield from value.skipped((*path, key))
-
-
-def _start_up_complaint(config: Any) -> str | None:
-    """What the engine would refuse next, which takes a model and a process group to reach."""
-    import torch
-    from deepspeed.runtime.config import DEEPSPEED_OPTIMIZERS
-
-    name = config.optimizer_name
-    if name is not None and name not in DEEPSPEED_OPTIMIZERS and not hasattr(torch.optim, name):
-        return f"{name} is neither a DeepSpeed optimizer nor one in torch.optim"
-    if "max_grad_norm" in (config.optimizer_params or ()):
-        return "it is no optimizer parameter: use gradient_clipping"
-    return None
 
 
 def _cpu_lacks_fp16() -> bool:
@@ -82,11 +71,12 @@ def _complaint(document: dict[str, Any]) -> str | None:
     from deepspeed.runtime.config import DeepSpeedConfig
 
     try:
-        return _start_up_complaint(DeepSpeedConfig(document))
+        DeepSpeedConfig(document)
     except Exception as error:
         details = getattr(error, "errors", None)  # pydantic's
         message = "; ".join(e["msg"] for e in details()) if callable(details) else str(error)
         return message.strip() or type(error).__name__
+    return None
 
 
 def _with(document: dict[str, Any], path: Path, value: Any) -> dict[str, Any]:
@@ -131,20 +121,29 @@ def _unknown_to_deepspeed(paths: list[Path]) -> list[Path]:
     return paths
 
 
+def _without_auto(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return {key: _without_auto(item) for key, item in value.items() if item != "auto"}
+
+
 def read(channel: Channel, file: str, least: dict[str, Any]) -> None:
     """`least` is the smallest config that DeepSpeed takes."""
+    from deepspeed.runtime.config import DeepSpeedConfig
+
     channel.step("preflight", "the config")
     with open(file, encoding="utf-8") as source:
         document = json.load(source)
     if complaint := _complaint(dict(least)):
         channel.report(unusable=complaint)
         return
-    accepted, rejected = _sift(document, least)
+    accepted, rejected = _sift(_without_auto(document), least)
+    later = deepspeed_start.refusals(document, DeepSpeedConfig(copy.deepcopy(accepted)).zero_config)
     watched = _Watched(accepted)
     skipped = [] if _complaint(watched) else list(watched.skipped())
     nested = _unknown_to_deepspeed([path for path in skipped if len(path) > 1][:_MOST_REJECTED])
     channel.report(
-        rejected=[(".".join(path), why) for path, why in rejected.items()],
+        rejected=[*((".".join(path), why) for path, why in rejected.items()), *later],
         ignored=[".".join(path) for path in skipped if len(path) == 1 or path in nested],
         cpu_lacks_fp16=_cpu_lacks_fp16(),
     )

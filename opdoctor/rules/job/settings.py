@@ -19,6 +19,7 @@ from opdoctor.rules.diagnosis import Diagnosis
 from opdoctor.rules.job.footprint import gpus_and_nodes
 
 _MOST_NAMED = 4
+_MODEL_PARALLELISM = ("tensor_parallel", "pipeline", "sequence_parallel_size")
 # The settings that decide the needed ops, and so must not be misread in silence.
 _CHOICES = {
     (ZERO, "stage"): ("0", "1", "2", "3"),
@@ -53,15 +54,37 @@ def _batch_sizes(config: Config, facts: Facts, request: Request) -> Complaints:
         if value not in (None, AUTO) and not config.count(key)
     }
     total, micro, steps = (config.count(key) for key in BATCH_KEYS)
-    if wrong or not (total and micro and steps):
+    if wrong or not total:
         return wrong
+    replicas, rest = divmod(total, (micro or 1) * (steps or 1))
     # Model parallelism leaves fewer data-parallel ranks, but always a divisor of them all.
-    ranks = math.prod(gpus_and_nodes(facts, request)) if request.gpus or config.gpus else None
-    replicas, rest = divmod(total, micro * steps)
-    if not rest and (ranks is None or ranks % replicas == 0):
-        return {}
-    why = f"{total} is not {micro} per GPU x {steps} steps x {ranks or 'any number of'} GPUs"
-    return {BATCH_KEYS[0]: (why, "remove it, and DeepSpeed works it out")}
+    ranks = _ranks(config, facts, request)
+    if rest or (ranks and micro and steps and ranks % replicas):
+        return _uneven(config, ranks)
+    return {}
+
+
+def _ranks(config: Config, facts: Facts, request: Request) -> int | None:
+    return math.prod(gpus_and_nodes(facts, request)) if request.gpus or config.gpus else None
+
+
+def _uneven(config: Config, ranks: int | None) -> Complaints:
+    total, micro, steps = (config.count(key) or "any number of" for key in BATCH_KEYS)
+    why = f"{total} is not {micro} samples x {steps} steps x {ranks or 'any number of'} GPUs"
+    return {BATCH_KEYS[0]: (why, "leave it to DeepSpeed, and give the micro batch and the steps")}
+
+
+def data_parallel_batch(facts: Facts, request: Request) -> Iterator[Diagnosis]:
+    config = request.config
+    if config is None or _batch_sizes(config, facts, request):
+        return
+    (total, micro, steps), ranks = map(config.count, BATCH_KEYS), _ranks(config, facts, request)
+    if not (total and ranks) or any(key in config.document for key in _MODEL_PARALLELISM):
+        return
+    replicas = total // ((micro or 1) * (steps or 1))
+    if replicas % ranks:
+        verb = "Unless the model is split across GPUs, DeepSpeed rejects"
+        yield from _of_keys("config-rejected", verb, _uneven(config, ranks), Severity.WARNING)
 
 
 def _refused_by_every_release(config: Config) -> dict[str, str]:
@@ -79,9 +102,11 @@ def rejected(facts: Facts, request: Request) -> Iterator[Diagnosis]:
         return
     severity = Severity.WARNING if request.depth is Depth.BUILD else Severity.ERROR
     if config.refusal:
-        summary = f"The job cannot read {config.file}"
-        details = {"edits": "save it as plain UTF-8 JSON, with each key once"}
-        yield Diagnosis("config-rejected", summary, (config.refusal,), details, otherwise=severity)
+        summary = f"The job would refuse {config.path}"
+        details = {"edits": config.refusal.edit}
+        yield Diagnosis(
+            "config-rejected", summary, (config.refusal.why,), details, otherwise=severity
+        )
     if reading:
         reasons = {refused.key: refused.message for refused in reading.rejected}
     else:
@@ -101,6 +126,10 @@ def rejected(facts: Facts, request: Request) -> Iterator[Diagnosis]:
 
 def _without_effect(config: Config) -> Complaints:
     keys: dict[str, tuple[str, str | None]] = {}
+    for key in config_keys.unfilled_autos(config.document)[:_MOST_NAMED]:
+        keys[key] = 'neither Accelerate nor the Trainer fills in this "auto"', "write the value"
+    for key, meant in config.accelerate_slips:
+        keys[f"deepspeed_config.{key}"] = "Accelerate has no such key", f"rename it to {meant}"
     if config.stage is None:
         why = 'only Accelerate fills in this "auto"; anywhere else it means 0'
         keys[f"{ZERO}.stage"] = why, "write the number"
@@ -151,4 +180,4 @@ def deepspeed_itself(facts: Facts, request: Request) -> Iterator[Diagnosis]:
         yield Diagnosis("deepspeed-missing", summary, otherwise=severity)
 
 
-RULES = (rejected, ignored, offload_without_zero, deepspeed_itself)
+RULES = (rejected, data_parallel_batch, ignored, offload_without_zero, deepspeed_itself)

@@ -15,6 +15,7 @@ from opdoctor.rules.job.ops import usual_ops
 from opdoctor.rules.verdict import judge
 from opdoctor.trials.deepspeed.rows import untried
 
+_NO_NVCC = "ds_report finds no nvcc, so no CUDA op can be built"
 # The log's values that show each cause.
 _SHOWN_BY = {
     "cuda-version-mismatch": ("torch_cuda", "nvcc"),
@@ -44,6 +45,7 @@ def from_facts(facts: Facts, reading: Reading) -> tuple[tuple[Op, ...], list[Fin
         fault = replace(
             finding,
             severity=Severity.ERROR if finding.id in stopping else finding.severity,
+            summary=_NO_NVCC if finding.id == "cuda-home-missing" else finding.summary,
             lines=tuple(sorted(lines, key=reading.place)),
             blocks=tuple(op for op in finding.blocks if op.partition("/")[2] in listed),
         )

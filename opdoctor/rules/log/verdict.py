@@ -115,7 +115,7 @@ def _candidates(shown: Shown, reading: Reading, known: Mapping[str, Finding]) ->
             else []
         )
         severity = Severity.ERROR if is_sure and not number else Severity.WARNING
-        summary = cause.title if number else f"{cause.title} ({shown.meaning})"
+        summary = cause.title if number else f"{cause.title}; {shown.meaning}"
         finding = _finding(cause.id, severity, summary, (*_distinct(errors)[:2], shown.line))
         findings.append(
             replace(
