@@ -57,7 +57,7 @@ def _decoded(data: bytes) -> tuple[str, str]:
 
 
 def _slip_in_json(error: ValueError) -> InputError | None:
-    """Hjson takes a missing comma or `True` for the start of a string, and fails only at the end."""
+    """Hjson takes a missing comma or `True` for the start of a string, and fails at the end."""
     if not isinstance(error, json.JSONDecodeError) or "property name" in error.msg:
         return None
     is_hjson_or_the_end = error.doc[error.pos : error.pos + 1] in "#/]}'"

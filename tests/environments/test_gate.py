@@ -78,7 +78,12 @@ def test_the_installed_deepspeed_names_what_it_rejects_and_ignores(stack, name):
             "stage3_prefetch_bucket_size": "auto",
         },
         fp16={"enabled": False, "loss_scale_window": 500},
-        optimizer={"type": "SGD", "params": {"lr": 1, "nesterov": False}, "parms": {}},
+        optimizer={
+            "type": "SGD",
+            "params": {"lr": "1e-4", "nesterov": False, "momentun": 0},
+            "parms": {},
+        },
+        scheduler={"type": "WarmupDecayLR", "params": {"warmup_num_steps": "auto"}},
         aio={"block_sise": 1, "queue_depth": 8},
     )
     report = machine.report("--config", config)
@@ -86,6 +91,10 @@ def test_the_installed_deepspeed_names_what_it_rejects_and_ignores(stack, name):
     assert [key["key"] for key in reading["rejected"]] == [
         "zero_optimization.cpu_offload_params",
         "zero_optimization.reduce_bucket_size",
+        "optimizer.params.lr",
+        "optimizer.params.momentun",
+        "optimizer.type",  # which ZeRO has not been tested with
+        "scheduler.params.total_num_steps",
     ]
     ignored = [line.partition(":")[0] for line in report.finding("config-ignored")["evidence"]]
     assert ignored == ["zero_optimisation", "optimizer.parms", "aio.block_sise"]

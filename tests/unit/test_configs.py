@@ -124,6 +124,9 @@ def test_a_file_is_refused_exactly_when_deepspeed_refuses_it(saved):
         ("c.json", '{\n  "a": "b\n}', "line 3, column 1|line 2"),
         ("c.json", '{"a": 1 /* never closed', "line 1, column 24"),
         ("c.json", b'{\n "a": "caf\xe9"}', "line 2, column 11: this is not UTF-8"),
+        ("c.json", '{\n "a": {"b": 1 "c": 2}\n}', "line 2, column 15"),
+        ("c.json", '{\n "a": {"b": True}\n}', "line 2, column 13"),
+        ("c.yaml", "a: 0x" + "f" * 5000, "too large"),
         ("c.json", "[1, 2]", "object of settings"),
         ("c.json", "just some words", "object of settings"),
         ("c.json", " \n", "empty"),
@@ -194,6 +197,33 @@ def test_the_file_that_accelerate_points_to_is_read_as_it_does(saved, content, r
         assert config.stage == DeepSpeedPlugin(hf_ds_config=file).zero_stage == 2
 
 
+@pytest.mark.parametrize(
+    ("file", "own", "words"),
+    [
+        (CLEAN, "  zero_stage: 3\n", "zero_stage"),
+        (CLEAN, "mixed_precision: bf16\n", "mixed_precision"),
+        ("{}", "", "zero_optimization"),
+    ],
+    ids=["stage", "precision", "no-zero"],
+)
+def test_what_accelerate_refuses_beside_a_file(saved, file, own, words):
+    saved(file, "ds.json")
+    yaml = saved(
+        f"{ACCELERATE}deepspeed_config:\n  deepspeed_config_file: ds.json\n{own}", "a.yaml"
+    )
+    assert words in load_config(yaml).refusal.why
+
+
+def test_a_slip_in_accelerates_keys_is_kept(saved):
+    config = load_config(
+        saved(
+            f"{ACCELERATE}deepspeed_config:\n  offload_optimizer_devic: cpu\n  deepspeed_hostfile: h\n",
+            "a.yaml",
+        )
+    )
+    assert config.accelerate_slips == (("offload_optimizer_devic", "offload_optimizer_device"),)
+
+
 @settings(max_examples=300)
 @given(
     st.integers(0, len(CLEAN)),
@@ -246,12 +276,12 @@ def test_parameter_counts(text, count):
     assert parse_count(text) == count
 
 
-@pytest.mark.parametrize("text", ["", "0", "-7B", "7GB", "1,3B", "1,300B", "nan", "1e99"])
+@pytest.mark.parametrize("text", ["", "0", "7", "-7B", "7GB", "1,3B", "1,300B", "nan", "1e99"])
 def test_what_is_no_parameter_count(text):
     with pytest.raises(ValueError, match="such as 7B"):
         parse_count(text)
 
 
-@given(st.integers(1, 10**15))
+@given(st.integers(1000, 10**15))
 def test_a_count_survives_the_recheck_command(count):
     assert parse_count(exact_count(count)) == count

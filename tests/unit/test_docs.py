@@ -2,22 +2,19 @@
 
 from pathlib import Path
 
-from opdoctor.knowledge.catalogue import causes
+from opdoctor.render.cause_page import render_cause_list
 
 PAGE = Path(__file__).parents[2] / "docs/causes.md"
 HEADER = """# Causes
 
 Made from `checks/causes/`, in root-cause order. Ids are permanent, and each covers its whole kind:
-missing, wrong or unusable.
+missing, wrong or unusable. `opdoctor explain ID` prints one cause's page.
 
-| Id | Problem | Consequence |
-| --- | --- | --- |
 """
 
 
 def page():
-    rows = (f"| `{c.id}` | {c.title} | {c.consequence} |\n" for c in causes().values())
-    return HEADER + "".join(rows).replace("$", "\\$")
+    return HEADER + render_cause_list("markdown")
 
 
 def test_the_list_of_causes_is_current():

@@ -159,16 +159,25 @@ def test_pinning_under_wsl():
 
 
 @pytest.mark.parametrize(
-    ("total", "gpus", "fails"),
-    [(64, None, False), (64, 8, False), (32, 8, False), (64, 4, True), (60, None, True)],
+    ("total", "steps", "gpus", "severity"),
+    [
+        (64, 2, None, None),
+        (64, 2, 8, None),
+        (32, 2, 8, "warning"),
+        (64, 2, 4, "error"),
+        (60, 2, None, "error"),
+        (30, None, None, "error"),
+        (64, None, 8, None),
+        (16, None, 8, "warning"),
+    ],
 )
-def test_batch_sizes_must_multiply_out(total, gpus, fails):
+def test_batch_sizes_must_multiply_out(total, steps, gpus, severity):
     sizes = {
         "train_batch_size": total,
         "train_micro_batch_size_per_gpu": 4,
-        "gradient_accumulation_steps": 2,
+        "gradient_accumulation_steps": steps,
     }
-    assert ("config-rejected" in found(job(top=sizes, request={"gpus": gpus}))) == fails
+    assert found(job(top=sizes, request={"gpus": gpus})).get("config-rejected") == severity
 
 
 @pytest.mark.parametrize(
@@ -180,6 +189,7 @@ def test_batch_sizes_must_multiply_out(total, gpus, fails):
         (job(2, offload_optimizer=NVME), {"config-ignored": "warning"}),
         (job(3, offload_optimizer={"device": "nvme"}), {"config-rejected": "error"}),
         (job(2, offload_optimizer={"device": "CPU"}), {"config-rejected": "error"}),
+        (job(sub_group_size="auto", reduce_bucket_size="auto"), {"config-ignored": "warning"}),
         (job(4), {"config-rejected": "error"}),
         (job(3, cpu_offload_params=True), {"config-rejected": "error"}),
         (job(top={"zero_optimisation": {}}), {"config-ignored": "warning"}),

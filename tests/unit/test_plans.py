@@ -60,6 +60,17 @@ def test_a_new_toolkit_suits_the_new_torch_and_follows_it():
     assert "13.0" not in commands([second.remedy, *second.alternatives])
 
 
+def test_a_gpu_that_torchs_cuda_has_dropped_changes_torch_and_not_the_toolkit():
+    volta = nvidia("7.0", driver_cuda="13.0")
+    (step,) = steps_for(
+        gpu_node(
+            torch=torch("2.9.1+cu130", "13.0", "7.0"), toolkits=(toolkit("12.6"),), nvidia=volta
+        )
+    )
+    assert "whl/cu126" in commands([step.remedy])
+    assert "cuda-version=13" not in commands(step.alternatives)
+
+
 def test_one_toolkit_answers_all_that_the_old_one_lacks():
     lacking = toolkit(
         "12.1", "/nowhere", missing_headers=("cusparse.h",), missing_libraries=("libcudart.so",)

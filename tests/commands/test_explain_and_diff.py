@@ -1,0 +1,150 @@
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from opdoctor.compare.differences import differences
+from tests.support import needs
+from tests.support.machine import OPDOCTOR
+
+LOGS = Path(__file__).parents[1] / "samples/logs"
+WORKING, FAILING = (LOGS / f"core--report-{name}-cluster.log" for name in ("working", "failing"))
+
+
+def run(*arguments, stdin=b"", **options):
+    return subprocess.run(
+        [*OPDOCTOR, *map(str, arguments)], input=stdin, capture_output=True, **options
+    )
+
+
+def json_of(*arguments, **options):
+    finished = run(*arguments, "--format", "json", **options)
+    assert (finished.returncode, finished.stderr) == (0, b"")
+    return json.loads(finished.stdout)
+
+
+def test_explain_reads_stdin_and_several_files(tmp_path):
+    log = LOGS / "ninja-missing--inference-tensor-parallel.log"
+    assert run("explain", "-", stdin=log.read_bytes()).stdout.startswith(
+        b"CAUSE: There is no working ninja"
+    )
+    (tmp_path / "empty.out").touch()
+    finding = json_of("explain", WORKING, tmp_path / "empty.out", log)["findings"][0]
+    assert finding["evidence"][0].startswith(f"{log}, line ")
+
+
+def test_explain_takes_nothing_from_this_machine(tmp_path):
+    logs = sorted(LOGS.glob("[cls]*.log"))
+    here = {
+        "HOME": str(tmp_path),
+        "CUDA_HOME": "/opt/mine",
+        "SLURM_JOB_ID": "1",
+        "USER": "someone",
+        "PATH": "",
+    }
+    answer = json_of("explain", *logs)
+    assert len(answer["findings"]) > 10
+    assert json_of("explain", *logs, env={**os.environ, **here}, cwd=tmp_path) == answer
+
+
+def test_a_cause_has_a_page():
+    page = run("explain", "cuda-version-mismatch").stdout.decode()
+    assert page.startswith("cuda-version-mismatch: nvcc and torch")
+    assert "export CUDA_HOME=" in page
+    assert all(cause["remedies"] for cause in json_of("explain", "--list")["causes"])
+
+
+@pytest.mark.parametrize(
+    ("command", "content", "message"),
+    [
+        ("explain FILE", b"", "it is empty"),
+        ("explain FILE", b"\0" * 5000, "it is empty"),
+        ("explain FILE", bytes(range(256)) * 20, "it is binary"),
+        ("explain FILE", b"\x1f\x8bnot gzip", "gzip data is damaged"),
+        ("explain FILE -o FILE", b"a log", "would overwrite an input"),
+        ("explain gone.log", b"", "No such file"),
+        ("explain shm-to-small", b"", "Did you mean shm-too-small"),
+        (
+            "diff FILE FILE",
+            b'{"schema_version": 2, "facts": {}}',
+            "schema_version is 2, which is newer",
+        ),
+        ("diff FILE FILE", b'{"train_batch_size": 8}', "no opdoctor report"),
+        ("diff FILE FILE", b'{"schema_version": 1,\n "facts": {', "line 2, column"),
+        ("diff FILE FILE", b"a shopping list", "neither ds_report"),
+    ],
+    ids=lambda value: repr(value)[:30],
+)
+def test_bad_input_gets_one_line_and_status_2(tmp_path, command, content, message):
+    (tmp_path / "FILE").write_bytes(content)
+    finished = run(*command.split(), cwd=tmp_path)
+    assert (finished.returncode, finished.stdout, finished.stderr.count(b"\n")) == (2, b"", 1)
+    assert message in finished.stderr.decode()
+    assert (tmp_path / "FILE").read_bytes() == content
+
+
+def keys(comparison):
+    return [difference["key"] for difference in comparison["differences"]]
+
+
+def test_the_two_clusters_differ_in_cuda_then_deepspeed_then_shm():
+    comparison = json_of("diff", WORKING, FAILING)
+    assert keys(comparison) == ["torch_cuda", "deepspeed", "shm"]
+    first = comparison["differences"][0]
+    assert (first["working"][:4], first["failing"][:4]) == ("12.1", "11.8")
+    assert b"miniconda3" not in run("diff", WORKING, FAILING).stdout
+    assert b"miniconda3" in run("diff", WORKING, FAILING, "--all").stdout
+    assert keys(json_of("diff", FAILING, WORKING)) == ["torch_cuda", "deepspeed"]
+    assert run("diff", WORKING, "-", stdin=WORKING.read_text().encode("utf-16")).stdout.startswith(
+        b"SAME"
+    )
+
+
+@needs.compiler
+def test_saved_reports_lead_with_the_fault_and_mix_with_ds_report(machine):
+    working, failing = machine.folder / "working.json", machine.folder / "failing.json"
+    machine.run("report", "--format", "json", "-o", working)
+    machine.env["CXX"] = "/gone/\x1b[2J“g++”"
+    machine.run("report", "--format", "json", "-o", failing)
+    assert keys(json_of("diff", working, failing))[:3] == [
+        "findings.compiler-missing",
+        "compiler",
+        "variables.CXX",
+    ]
+    assert b"\x1b" not in run("diff", working, failing).stdout
+    mixed = json_of("diff", WORKING, working)
+    assert {"torch", "deepspeed"} <= set(keys(mixed))
+    assert "C++ compiler" in mixed["one_sided"]
+
+
+def test_a_report_saved_by_the_first_release_opens():
+    saved = LOGS.parent / "reports/0.1.0.json"
+    assert keys(json_of("diff", saved, saved)) == []
+    assert keys(json_of("diff", saved, FAILING))[:3] == ["accelerator", "torch_cuda", "torch"]
+
+
+NAMES = st.sampled_from(
+    "value state version cuda total gpus index name features selected memlock torch deepspeed shm nvidia "  # noqa: SIM905
+    "limits toolkits packages environment compiler cpu id severity findings compatible prebuilt_ops numpy".split()
+)
+DATA = st.recursive(
+    st.sampled_from([None, True, False, -1, 10**400, 0.5, "", " ", "2.1", "error", "absent"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(NAMES, inner, max_size=5),
+)
+REPORTS = st.fixed_dictionaries(
+    {
+        "facts": st.dictionaries(NAMES, st.fixed_dictionaries({"value": DATA})),
+        "ops": DATA,
+        "findings": DATA,
+    }
+)
+
+
+@given(REPORTS, REPORTS)
+def test_a_report_of_any_shape_differs_from_itself_in_nothing(one, other):
+    assert differences(one, one) == ([], [])
+    assert all(isinstance(d.failing, str) for d in differences(one, other)[0])
