@@ -25,6 +25,7 @@ _MOST_PREFIXES = 5
 _FRAME = re.compile(
     r'File "(?P<file>[^"]*)", line (?P<line>\d+)(?:,? in (?P<function>\S+))?'
     r"|^[\s│|]*(?:File )?(?P<bare>[^\s:]+\.py):(?P<at>\d+)[:,]? in ?(?P<name>[\w<>.]*)"
+    r"|^(?P<notebook>\S+\.py) in (?P<call>[\w<>.]+)\("
 )
 _NUMBERED_SOURCE = re.compile(r"\s*(?:\d+ +\| |│ +(?:❱ *)?\d+ |-+> *\d+ )|\s{2,}\d+ {2,}\S")
 _STARTS_AS_CODE = re.compile(
@@ -70,9 +71,10 @@ def frames_in(before: Sequence[str]) -> list[str]:
                 break
             below.insert(0, line)
             continue
-        file, function = match["file"] or match["bare"] or "", match["function"] or match["name"]
+        file = match["file"] or match["bare"] or match["notebook"] or ""
+        function = match["function"] or match["name"] or match["call"]
         if "importlib" not in file:
-            place = f"{file}, line {match['line'] or match['at']}, in {function}"
+            place = f"{file}, line {match['line'] or match['at'] or 0}, in {function}"
             frames.insert(0, "\n".join([place.replace("\\", "/"), *below[:12]]))
         below = []
     return frames

@@ -18,6 +18,8 @@ from opdoctor.model.log import Line
 
 _LONGEST_LINE = 360
 _MOST_FRAMES = 12
+_MANY = 64
+_LISTS = ("gpu", "op", "op_row")  # of other facts, only the first counts
 # Linux's numbers, whatever this machine's are.
 _SIGNALS = {4: "SIGILL", 6: "SIGABRT", 7: "SIGBUS", 9: "SIGKILL", 11: "SIGSEGV"}
 _SIGNAL_WORDS = {"ill": 4, "abo": 6, "bus": 7, "kil": 9, "seg": 11, "acc": 11}
@@ -82,10 +84,7 @@ def _is_soft(match: re.Match[str]) -> bool:
 
 
 def _is_a_message(hit: Hit) -> bool:
-    line = hit.match.string
-    if re.search(setting("chatter"), line):
-        return False
-    return not is_quoted_source(line, hit.match.start(), hit.previous)
+    return not is_quoted_source(hit.match.string, hit.match.start(), hit.previous)
 
 
 def _has_its_context(signature: Signature, hit: Hit, frames: Sequence[str]) -> bool:
@@ -114,7 +113,7 @@ class _FileReader:
         is_soft = _is_soft(hit.match) and not signature.any_tone
         kept = tuple(frame[:_LONGEST_LINE] for frame in frames[-_MOST_FRAMES:])
         self._reading.sighted.append(Sighted(signature, self._line(hit), details, is_soft, kept))
-        return True
+        return not is_soft  # warnings must not use up the signature
 
     def _message(self, lines: list[Line], hit: Hit) -> bool:
         is_error = not _is_soft(hit.match) and _is_a_message(hit)
@@ -150,24 +149,27 @@ class _FileReader:
         return True
 
     def watches(self) -> list[Watch]:
-        reading = self._reading
+        reading, message = self._reading, partial(Watch, unless=re.compile(setting("chatter")))
         return [
             *(
-                Watch(s.line, partial(self._signature, s))
+                message(s.line, partial(self._signature, s))
                 for s in signatures()
                 if s.only != "trials"
             ),
             *(
-                Watch(s.line, partial(self._message, reading.symptoms[s]))
+                message(s.line, partial(self._message, reading.symptoms[s]))
                 for s in symptoms()
                 if s.line
             ),
-            Watch(setting("exception"), self._exception),
-            Watch(setting("compiler_error"), partial(self._message, reading.compiler_errors)),
-            *(Watch(pattern, self._exit) for pattern in setting("exit")),
-            *(Watch(pattern, partial(self._mark, n)) for n, pattern in setting("marks").items()),
+            message(setting("exception"), self._exception, _MANY),
+            message(setting("compiler_error"), partial(self._message, reading.compiler_errors)),
+            *(Watch(pattern, self._exit, _MANY) for pattern in setting("exit")),
             *(
-                Watch(pattern, partial(self._fact, name, rank))
+                Watch(pattern, partial(self._mark, n), 3, n == "progress")
+                for n, pattern in setting("marks").items()
+            ),
+            *(
+                Watch(pattern, partial(self._fact, name, rank), _MANY if name in _LISTS else 1)
                 for name, patterns in setting("facts").items()
                 for rank, pattern in enumerate(patterns)
             ),

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from opdoctor.logs.lines import split_prefix
-from opdoctor.logs.literals import Literal, literals_of, words_in
+from opdoctor.logs.literals import Literal, Sieve, literals_of
 
 # A line is seen only this far to either side of a literal, which bounds each pattern's work.
 _REACH = 1000
 _KEPT_BYTES = 64 << 10  # of the block before, for context, and of the end
 _CONTEXT_BYTES, _CONTEXT_LINES = 24 << 10, 80
-# After this many, a pattern rests until the end of the log: 64 ranks say nothing that one does not.
-_ENOUGH_KEPT, _ENOUGH_REFUSED = 64, 1024
+# Of all that a pattern matches and its taker refuses, this many are looked into before the end.
+_ENOUGH_REFUSED = 128
 _LINE_BREAK = re.compile(r"\r*\n|\r")
 
 
@@ -53,6 +53,10 @@ class Hit:
 class Watch:
     pattern: str
     take: Callable[[Hit], bool]  # says whether it was of use
+    # After this many, it rests until the end of the log: 64 ranks say nothing that one does not.
+    enough: int = 6
+    in_each_block: bool = False  # it rests only until the next one
+    unless: re.Pattern[str] | None = None  # lines that are passed over, however many
 
 
 _literals = cache(literals_of)
@@ -67,56 +71,64 @@ def _line_around(buffer: bytes, at: int) -> tuple[int, int]:
     return max(buffer.rfind(b"\r", start, at) + 1, start), end if redrawn < 0 else redrawn
 
 
+def _match(watch: Watch, raw: bytes) -> tuple[str, re.Match[str]] | None:
+    """On the line without its prefixes, unless the match needs those. Also gives whose it is."""
+    whole, pattern = raw.decode(errors="ignore").rstrip(), _compiled(watch.pattern)
+    if watch.unless and watch.unless.search(whole):
+        return None
+    match = pattern.search(whole)
+    if not match and "^" not in watch.pattern:
+        return None
+    who, line = split_prefix(whole)
+    match = pattern.search(line) or match
+    return (who, match) if match else None
+
+
 class Scan:
     def __init__(self, watches: Sequence[Watch]) -> None:
-        self._watches = watches
+        self._watchers: dict[Literal, list[Watch]] = {}
+        for watch in watches:
+            for literal in _literals(watch.pattern):
+                self._watchers.setdefault(literal, []).append(watch)
+        self._sieve = Sieve(self._watchers)
+        self._met: list[tuple[Watch, bytes]] = []
         self._kept: Counter[Watch] = Counter()
         self._refused: Counter[Watch] = Counter()
         self._buffer = b""
         self._first_number = 1  # of the buffer's first line
-        self._taken: set[tuple[Watch, int, str]] = set()
+        self._offset = 0  # of its first byte
+        self._taken: set[tuple[Watch, int]] = set()
 
     def _is_resting(self, watch: Watch) -> bool:
-        return self._kept[watch] >= _ENOUGH_KEPT or self._refused[watch] >= _ENOUGH_REFUSED
+        return self._kept[watch] >= watch.enough or self._refused[watch] >= _ENOUGH_REFUSED
 
-    def _follow(
-        self, watch: Watch, literal: Literal, span: tuple[int, int], *, final: bool
-    ) -> None:
-        buffer, text = self._buffer, literal.text
-        position, counted, number = span[0], 0, self._first_number
+    def _follow(self, watch: Watch, text: bytes, span: tuple[int, int], *, final: bool) -> None:
+        buffer, position, counted, number = self._buffer, span[0], 0, self._first_number
         while (at := buffer.find(text, position, span[1] + len(text) - 1)) >= 0:
             start, end = _line_around(buffer, at)
             is_cut = end == at + _REACH
             position = max(at + 1, end - _REACH // 2 * is_cut)
-            whole, pattern = (
-                buffer[start:end].decode(errors="ignore").rstrip(),
-                _compiled(watch.pattern),
-            )
-            match = pattern.search(whole)
-            if not match and "^" not in watch.pattern:
+            if not (found := _match(watch, buffer[start:end])):
                 continue
-            who, line = split_prefix(whole)
-            if not (match := pattern.search(line) or match):
-                continue
+            who, match = found
             number, counted = number + buffer.count(b"\n", counted, at), at
-            if (watch, number, match[0]) in self._taken:
+            key = watch, self._offset + start + match.start()
+            if key in self._taken:  # through another of its literals
                 continue
+            self._taken.add(key)
             is_kept = watch.take(Hit(buffer, start, number, who, match))
             (self._kept if is_kept else self._refused)[watch] += 1
-            if is_kept:
-                self._taken.add((watch, number, match[0]))
             if not final and self._is_resting(watch):
                 return
 
     def _search(self, start: int, end: int, *, final: bool = False) -> None:
-        words = words_in(self._buffer[max(0, start - 1) : end + _REACH])
-        vocabulary = b" ".join(words)
-        for watch in self._watches:
-            for literal in (
-                () if not final and self._is_resting(watch) else _literals(watch.pattern)
-            ):
-                if literal.words <= words and literal.stem in vocabulary:
-                    self._follow(watch, literal, (start, end), final=final)
+        met = self._sieve.newly_met(self._buffer[max(0, start - 1) : end + _REACH])
+        self._met += ((watch, literal.text) for literal in met for watch in self._watchers[literal])
+        for watch in [watch for watch in self._kept if watch.in_each_block]:
+            del self._kept[watch]
+        for watch, text in self._met:
+            if final or not self._is_resting(watch):
+                self._follow(watch, text, (start, end), final=final)
 
     def run(self, blocks: Iterable[bytes]) -> list[tuple[int, str]]:
         """Returns the last lines, with their numbers."""
@@ -124,6 +136,7 @@ class Scan:
         for block in blocks:
             dropped = max(0, min(searched, len(self._buffer) - _KEPT_BYTES))
             self._first_number += self._buffer.count(b"\n", 0, dropped)
+            self._offset += dropped
             self._buffer, searched = self._buffer[dropped:] + block, searched - dropped
             # The last line may not be whole yet. The very end gets a search of its own.
             end = max(searched, len(self._buffer) - _KEPT_BYTES // 2)

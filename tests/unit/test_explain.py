@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from opdoctor import InputError
 from opdoctor.explain import explain
 from opdoctor.knowledge.signatures import signatures
-from opdoctor.logs.literals import literals_of, words_in
+from opdoctor.logs.literals import Sieve, literals_of
 from opdoctor.logs.reading import read_blocks
 from opdoctor.render.formats import render
 from tests.support import needs
@@ -351,5 +351,4 @@ def test_the_quick_search_never_hides_a_match(data):
     line = data.draw(
         st.from_regex(pattern, alphabet=st.characters(min_codepoint=32, max_codepoint=126))
     ).encode()
-    words = words_in(line)
-    assert any(literal.text in line and literal.words <= words for literal in literals_of(pattern))
+    assert any(literal.text in line for literal in Sieve(literals_of(pattern)).newly_met(line))
