@@ -18,6 +18,7 @@ from pathlib import Path
 SAMPLES = Path(__file__).parents[1] / "tests/samples/logs"
 ERROR = b"\nValueError: DS_ACCELERATOR must be one of ['cuda']\n"
 CAUSE = "accelerator-not-detected"
+LETTERS = (b"etaoinshrdlucmfwypvbg" * 10).ljust(254) + b"\n\n"
 
 
 def training(chance: random.Random) -> str:
@@ -32,8 +33,7 @@ def training(chance: random.Random) -> str:
 
 
 def words(chance: random.Random) -> str:
-    made_up = ("".join(chance.choices("etaoinshrdlucm", k=chance.randint(2, 9))) for _ in range(16))
-    return " ".join(made_up) + "\n"
+    return chance.randbytes(1 << 16).translate(LETTERS).decode()
 
 
 def shapes() -> dict[str, Callable[[random.Random], str]]:
@@ -47,13 +47,13 @@ def shapes() -> dict[str, Callable[[random.Random], str]]:
 
 
 def write_log(path: Path, piece: Callable[[random.Random], str], megabytes: int) -> None:
-    chance, block = random.Random(0), bytearray()
-    while len(block) < 4_000_000:
-        block += piece(chance).encode()
-    rounds = max(2, megabytes * 10**6 // len(block))
+    """No stretch is repeated, since explain passes quickly over lines that it has seen."""
+    chance = random.Random(0)
     with path.open("wb") as file:
-        for number in range(rounds):
-            file.write(block + ERROR * (number == rounds // 2 - 1))
+        for size, ending in ((megabytes * 10**6 // 2, ERROR), (megabytes * 10**6, b"")):
+            while file.tell() < size:
+                file.write("".join(piece(chance) for _ in range(20)).encode())
+            file.write(ending)
 
 
 def measure(path: Path) -> tuple[float, float]:

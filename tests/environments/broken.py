@@ -27,6 +27,7 @@ class Fault:
     patience: int | None = None
     options: tuple = ()
     fixable: bool = False  # a test can apply the first remedy, and the job must then work
+    log_shows: str | None = ""  # where the job's output cannot tell: another cause, or none
 
 
 def fault(cause, job_says, stacks=("current",), marks=(), **fields):
@@ -104,6 +105,7 @@ def compiler_that_adds_a_crash(stack):
 @fault(
     "op-wrong-result",
     "the step was wrong",
+    log_shows=None,
     marks=[pytest.mark.slow],
     options=("--deep",),
     fixable=True,
@@ -124,7 +126,14 @@ def old_libstdcxx_loaded_first(stack):
 # The cache
 
 
-@fault("stale-build-lock", "still waiting", (*BOTH, "legacy"), patience=10, fixable=True)
+@fault(
+    "stale-build-lock",
+    "still waiting",
+    (*BOTH, "legacy"),
+    patience=10,
+    fixable=True,
+    log_shows=None,
+)
 def lock_left_by_a_killed_build(stack):
     (stack.warm() / "lock").touch()
 
@@ -318,7 +327,7 @@ def gcc_newer_than_nvcc_knows(stack):
     )
 
 
-@cuda_fault("torch-cpu-only", "CUDA", ("current",))
+@cuda_fault("torch-cpu-only", "CUDA", ("current",), log_shows="cuda-home-missing")
 def cuda_accelerator_on_a_cpu_torch(stack):
     if (stack.package("torch") / "lib/libc10_cuda.so").exists():
         pytest.skip("needs a CPU build of torch")

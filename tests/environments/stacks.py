@@ -63,13 +63,14 @@ class Stack(Machine):
             finished = self.execute(self.python, "-c", code, op)
             return finished.returncode, finished.stdout + finished.stderr
         command = self.command(self.python, "-c", code, op)
-        with subprocess.Popen(command, env=self.env, stdout=subprocess.PIPE, text=True) as job:
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        with subprocess.Popen(command, env=self.env, text=True, **pipes) as job:
             next(line for line in job.stdout if line == "imported\n")
             try:
-                return job.wait(patience), ""
+                return job.wait(patience), job.stdout.read()
             except subprocess.TimeoutExpired:
                 job.kill()
-                return -9, "still waiting"
+                return -9, job.stdout.read() + "still waiting"
 
     def ds_report_says_okay(self, op):
         output = self.execute(self.python, "-m", "deepspeed.env_report").stdout

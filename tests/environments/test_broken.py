@@ -1,9 +1,19 @@
 import pytest
 
+from opdoctor import Severity
+from opdoctor.explain import explain
 from tests.environments.broken import FAULTS
 from tests.support import needs
 
 pytestmark = [needs.compiler, needs.no_gpu]
+
+
+def first_cause_in_log(stack, status, output):
+    """A death by signal prints nothing, so the log ends as DeepSpeed's launcher would end it."""
+    log = stack.folder / "job.log"
+    log.write_text(output + (f"\nexits with return code = {status}\n" if status != -9 else ""))
+    errors = (f.id for f in explain([str(log)]).findings if f.severity is Severity.ERROR)
+    return next(errors, None)
 
 
 @pytest.mark.parametrize(("name", "fault"), FAULTS)
@@ -18,6 +28,8 @@ def test_the_job_fails_and_opdoctor_names_the_cause_first(
     status, output = broken.job(fault.op, fault.job, fault.patience)
     assert status != 0
     assert status == fault.job_says if isinstance(fault.job_says, int) else fault.job_says in output
+
+    assert first_cause_in_log(broken, status, output) in (fault.cause, fault.log_shows), output
 
     verdict = report.op(fault.op, "deepspeed")["compatible"] if fault.op else False
     if fault.op and request.config.getoption("--all-environments"):
