@@ -10,7 +10,8 @@ enum od_dtype { OD_FP32 = 0, OD_FP16 = 1, OD_BF16 = 2 };
 enum od_rule { OD_ADAM = 0, OD_ADAMW = 1, OD_ADAGRAD = 2, OD_LION = 3 };
 enum od_variant { OD_BEST = -1, OD_SCALAR = 0, OD_AVX2 = 1, OD_AVX512 = 2, OD_NEON = 3 };
 
-/* Buffers need only the alignment of their element type, and must not overlap. */
+/* Buffers need only the alignment of their element type, and must not overlap. `current` may
+ * be `copy`. */
 struct od_tensor {
     float* weights;
     const void* grads;
@@ -20,19 +21,39 @@ struct od_tensor {
     int64_t length;
     int32_t grad_dtype;
     int32_t copy_dtype;
+    float* max_squares; /* optional: makes Adam AMSGrad */
+    /* Optional: the copy as the model has it now. An element that is not its weight rounded was
+     * changed by someone else, and replaces that weight before the step. */
+    const void* current;
 };
 
 struct od_hyper {
     double lr, beta1, beta2, eps, weight_decay;
     int64_t step; /* counted from 1 */
     int32_t rule;
+    double grad_scale; /* multiplies each gradient; -1 maximizes */
+    double lr_decay;   /* Adagrad */
+};
+
+/* Calls `work` on that many threads and waits. This is the type of GOMP_parallel, which every
+ * OpenMP runtime has, so a caller can lend the threads that torch already runs. */
+typedef void (*od_team)(void (*work)(void*), void* context, unsigned threads, unsigned flags);
+
+struct od_cpu_options {
+    int32_t variant;
+    int32_t threads; /* 0 leaves the choice to OpenMP */
+    od_team team;    /* null for the OpenMP that the library was built with, or else one thread */
 };
 
 struct od_cpu_job {
     od_tensor tensor;
     od_hyper hyper;
-    int32_t variant;
-    int32_t threads; /* 0 leaves the choice to OpenMP */
+    od_cpu_options options;
+};
+
+struct od_cpu_entry {
+    od_tensor tensor;
+    float* steps; /* how many this tensor has had, as torch's optimizers count them */
 };
 
 /* Every library: why this thread's last call did not return OD_OK. */
@@ -41,6 +62,9 @@ OD_EXPORT const char* od_last_error(void);
 /* CPU optimizers */
 OD_EXPORT int od_cpu_has_variant(int32_t variant);
 OD_EXPORT int od_cpu_step(const od_cpu_job* job);
+/* Adds 1 to each entry's `steps`, which stands in for hyper->step. An error changes nothing. */
+OD_EXPORT int od_cpu_step_many(const od_cpu_entry* entries, int64_t count, const od_hyper* hyper,
+                               const od_cpu_options* options);
 /* An od_tile_producer whose context is an od_cpu_job. It writes to `tile`, not tensor.copy. */
 OD_EXPORT int od_cpu_step_tile(void* job, int64_t start, int64_t count, void* tile);
 

@@ -21,6 +21,7 @@ from opdoctor.rules.job.describe import describe_job
 from opdoctor.rules.job.ops import implied_ops
 from opdoctor.rules.verdict import judge
 from opdoctor.trials.bench import Bench
+from opdoctor.trials.bundled.speed import measure_speed
 from opdoctor.trials.deepspeed.full import awaits_full_trial, with_full_trials
 from opdoctor.trials.everything import try_everything
 from opdoctor.trials.progress import Progress, silent
@@ -69,6 +70,8 @@ def examine(
         linking = survey_by_linking(supervisor, facts, request) if bench.excuse() is None else dict
         facts, observed = try_everything(bench)
         facts = replace(facts, **linking())
+        if request.depth is Depth.DEEP:
+            facts = replace(facts, cpu_adam_speed=measure_speed(bench, observed))
 
         if request.depth is Depth.CHECK and any(map(awaits_full_trial, observed.trials)):
             so_far = _report(facts, request, observed, final=False)

@@ -35,7 +35,8 @@ inline Coefficients coefficients_of(const od_hyper& hyper) {
     const double bias1 = adam ? 1 - __builtin_pow(hyper.beta1, double(hyper.step)) : 1;
     const double bias2 = adam ? 1 - __builtin_pow(hyper.beta2, double(hyper.step)) : 1;
     Coefficients c;
-    c.step_size = float(hyper.lr / bias1);
+    c.step_size = float(hyper.lr / bias1 / (1 + double(hyper.step - 1) * hyper.lr_decay));
+    c.grad_scale = float(hyper.grad_scale);
     c.squares_bias = float(1 / __builtin_sqrt(bias2));
     c.beta1 = float(hyper.beta1);
     c.beta2 = float(hyper.beta2);

@@ -41,6 +41,9 @@ struct Scalar {
 
     static OD_INLINE float splat(float value) { return value; }
     static OD_INLINE float sign(float value) { return float(value > 0) - float(value < 0); }
+    // Both give `b` when either is NaN.
+    static OD_INLINE float max(float a, float b) { return a > b ? a : b; }
+    static OD_INLINE float if_equal(float a, float b, float then) { return a == b ? then : b; }
     static OD_INLINE float sqrt(float value) {
 #ifdef __CUDA_ARCH__
         return sqrtf(value);

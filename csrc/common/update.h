@@ -8,7 +8,7 @@
 struct Coefficients {
     float step_size;     // lr, for Adam divided by the first bias correction
     float squares_bias;  // 1 / sqrt(the second bias correction)
-    float beta1, beta2, one_minus_beta1, one_minus_beta2, eps;
+    float beta1, beta2, one_minus_beta1, one_minus_beta2, eps, grad_scale;
     float grad_decay;     // weight decay that is added to the gradient
     float weight_factor;  // decoupled weight decay: 1 - lr * weight_decay
 };
@@ -33,14 +33,29 @@ OD_INLINE void store_as(int32_t dtype, void* buffer, int64_t at, typename Lanes:
     }
 }
 
+template <class Lanes>
+OD_INLINE typename Lanes::Vector load_weight(const od_tensor& tensor, int64_t at) {
+    const typename Lanes::Vector weight = Lanes::load(tensor.weights + at);
+    if (!tensor.current) return weight;
+    const typename Lanes::Vector current = load_as<Lanes>(tensor.copy_dtype, tensor.current, at);
+    if (tensor.copy_dtype == OD_FP32) return current;
+    uint16_t rounded[Lanes::width];
+    if (tensor.copy_dtype == OD_FP16) {
+        Lanes::store_fp16(rounded, weight);
+        return Lanes::if_equal(Lanes::load_fp16(rounded), current, weight);
+    }
+    Lanes::store_bf16(rounded, weight);
+    return Lanes::if_equal(Lanes::load_bf16(rounded), current, weight);
+}
+
 // Updates Lanes::width elements from `at`. AdamW is OD_ADAM with other coefficients.
 template <class Lanes, od_rule rule>
 OD_INLINE void update(const od_tensor& tensor, const Coefficients& c, int64_t at) {
     typedef Lanes L;
     typedef typename Lanes::Vector Vector;
 
-    const Vector weight = L::load(tensor.weights + at);
-    Vector grad = load_as<L>(tensor.grad_dtype, tensor.grads, at);
+    const Vector weight = load_weight<L>(tensor, at);
+    Vector grad = load_as<L>(tensor.grad_dtype, tensor.grads, at) * L::splat(c.grad_scale);
     // Not unconditional: 0 * inf would spread an infinite weight into the state.
     if (c.grad_decay != 0) grad = grad + L::splat(c.grad_decay) * weight;
 
@@ -48,10 +63,14 @@ OD_INLINE void update(const od_tensor& tensor, const Coefficients& c, int64_t at
     if (rule == OD_ADAM) {
         const Vector momentum = L::splat(c.beta1) * L::load(tensor.momentum + at) +
                                 L::splat(c.one_minus_beta1) * grad;
-        const Vector squares = L::splat(c.beta2) * L::load(tensor.squares + at) +
-                               L::splat(c.one_minus_beta2) * grad * grad;
+        Vector squares = L::splat(c.beta2) * L::load(tensor.squares + at) +
+                         L::splat(c.one_minus_beta2) * grad * grad;
         L::store(tensor.momentum + at, momentum);
         L::store(tensor.squares + at, squares);
+        if (tensor.max_squares) {
+            squares = L::max(L::load(tensor.max_squares + at), squares);
+            L::store(tensor.max_squares + at, squares);
+        }
         direction = momentum / (L::sqrt(squares) * L::splat(c.squares_bias) + L::splat(c.eps));
     } else if (rule == OD_ADAGRAD) {
         const Vector squares = L::load(tensor.squares + at) + grad * grad;

@@ -35,28 +35,43 @@ __attribute__((noinline)) void sweep_whole_vectors(int32_t rule, const od_tensor
     }
 }
 
-// The last few elements go through a padded vector, so they get the very same instructions.
-void sweep_tail(int32_t rule, const od_tensor& tail, const Coefficients& coefficients) {
-    float weights[Lanes::width] = {}, momentum[Lanes::width] = {}, squares[Lanes::width] = {};
+// Stands in for the end of one buffer, with room for a whole vector.
+struct Padded {
     union {
         float wide[Lanes::width];
         uint16_t narrow[Lanes::width];
-    } grads = {}, copy;
+    } elements = {};
+
+    float* from(const void* buffer, size_t bytes) {
+        return buffer ? static_cast<float*>(memcpy(&elements, buffer, bytes)) : nullptr;
+    }
+    void to(void* buffer, size_t bytes) const {
+        if (buffer) memcpy(buffer, &elements, bytes);
+    }
+};
+
+// The last few elements go through a padded vector, so they get the very same instructions.
+void sweep_tail(int32_t rule, const od_tensor& tail, const Coefficients& coefficients) {
     const size_t bytes = size_t(tail.length) * sizeof(float);
+    const size_t copy_bytes = size_t(tail.length * element_bytes(tail.copy_dtype));
+    Padded weights, grads, momentum, squares, max_squares, copy, current;
 
-    memcpy(weights, tail.weights, bytes);
-    memcpy(&grads, tail.grads, size_t(tail.length * element_bytes(tail.grad_dtype)));
-    if (tail.momentum) memcpy(momentum, tail.momentum, bytes);
-    if (tail.squares) memcpy(squares, tail.squares, bytes);
-
-    const od_tensor padded = {weights, &grads,       momentum,        squares,
-                              &copy,   Lanes::width, tail.grad_dtype, tail.copy_dtype};
+    od_tensor padded = tail;
+    padded.length = Lanes::width;
+    padded.weights = weights.from(tail.weights, bytes);
+    padded.grads = grads.from(tail.grads, size_t(tail.length * element_bytes(tail.grad_dtype)));
+    padded.momentum = momentum.from(tail.momentum, bytes);
+    padded.squares = squares.from(tail.squares, bytes);
+    padded.max_squares = max_squares.from(tail.max_squares, bytes);
+    padded.copy = copy.from(tail.copy, 0);
+    padded.current = current.from(tail.current, copy_bytes);
     sweep_whole_vectors(rule, padded, coefficients);
 
-    memcpy(tail.weights, weights, bytes);
-    if (tail.momentum) memcpy(tail.momentum, momentum, bytes);
-    if (tail.squares) memcpy(tail.squares, squares, bytes);
-    if (tail.copy) memcpy(tail.copy, &copy, size_t(tail.length * element_bytes(tail.copy_dtype)));
+    weights.to(tail.weights, bytes);
+    momentum.to(tail.momentum, bytes);
+    squares.to(tail.squares, bytes);
+    max_squares.to(tail.max_squares, bytes);
+    copy.to(tail.copy, copy_bytes);
 }
 
 }  // namespace

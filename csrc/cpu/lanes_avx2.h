@@ -13,6 +13,10 @@ struct Lanes {
 
     static OD_INLINE Vector splat(float value) { return _mm256_set1_ps(value); }
     static OD_INLINE Vector sqrt(Vector value) { return _mm256_sqrt_ps(value); }
+    static OD_INLINE Vector max(Vector a, Vector b) { return _mm256_max_ps(a, b); }
+    static OD_INLINE Vector if_equal(Vector a, Vector b, Vector then) {
+        return _mm256_blendv_ps(b, then, _mm256_cmp_ps(a, b, _CMP_EQ_OQ));
+    }
     static OD_INLINE Vector sign(Vector value) {
         return _mm256_and_ps(_mm256_cmp_ps(value, splat(0), _CMP_GT_OQ), splat(1)) -
                _mm256_and_ps(_mm256_cmp_ps(value, splat(0), _CMP_LT_OQ), splat(1));

@@ -13,6 +13,10 @@ struct Lanes {
 
     static OD_INLINE Vector splat(float value) { return _mm512_set1_ps(value); }
     static OD_INLINE Vector sqrt(Vector value) { return _mm512_sqrt_ps(value); }
+    static OD_INLINE Vector max(Vector a, Vector b) { return _mm512_max_ps(a, b); }
+    static OD_INLINE Vector if_equal(Vector a, Vector b, Vector then) {
+        return _mm512_mask_mov_ps(b, _mm512_cmp_ps_mask(a, b, _CMP_EQ_OQ), then);
+    }
     static OD_INLINE Vector sign(Vector value) {
         return _mm512_maskz_mov_ps(_mm512_cmp_ps_mask(value, splat(0), _CMP_GT_OQ), splat(1)) -
                _mm512_maskz_mov_ps(_mm512_cmp_ps_mask(value, splat(0), _CMP_LT_OQ), splat(1));

@@ -13,6 +13,10 @@ struct Lanes {
 
     static OD_INLINE Vector splat(float value) { return vdupq_n_f32(value); }
     static OD_INLINE Vector sqrt(Vector value) { return vsqrtq_f32(value); }
+    static OD_INLINE Vector max(Vector a, Vector b) { return vbslq_f32(vcgtq_f32(a, b), a, b); }
+    static OD_INLINE Vector if_equal(Vector a, Vector b, Vector then) {
+        return vbslq_f32(vceqq_f32(a, b), then, b);
+    }
     static OD_INLINE Vector sign(Vector value) {
         return vbslq_f32(vcgtq_f32(value, splat(0)), splat(1),
                          vbslq_f32(vcltq_f32(value, splat(0)), splat(-1), splat(0)));

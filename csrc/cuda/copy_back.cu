@@ -16,6 +16,7 @@ struct od_copy_back {
     cudaStream_t stream;
     cudaEvent_t handover;
     Tile tiles[2];
+    unsigned turn;  // runs on from call to call, so that short tensors overlap too
 };
 
 namespace {
@@ -92,7 +93,7 @@ int send_tiles(od_copy_back& pipeline, od_tile_producer produce, void* context, 
                int64_t length, int64_t element) {
     const int64_t capacity = pipeline.tile_bytes / element;
     for (int64_t start = 0; start < length; start += capacity) {
-        od_copy_back::Tile& tile = pipeline.tiles[start / capacity % 2];
+        od_copy_back::Tile& tile = pipeline.tiles[pipeline.turn++ % 2];
         const int64_t count = length - start < capacity ? length - start : capacity;
         OD_CUDA("running the copy-back kernel", cudaEventSynchronize(tile.drained));
         if (const int status = produce(context, start, count, tile.on_host))

@@ -227,6 +227,13 @@ class TargetArchs:
     origin: ArchOrigin
 
 
+@dataclass(frozen=True)
+class Throughput:
+    params_per_second: int
+    threads: int
+    variant: str
+
+
 NOT_PROBED = unknown("not probed")
 
 
@@ -259,6 +266,7 @@ class Facts:
     nvidia: Fact[Nvidia] = NOT_PROBED
     accelerator: Fact[Accelerator] = NOT_PROBED
     target_archs: Fact[TargetArchs] = NOT_PROBED
+    cpu_adam_speed: Fact[Throughput] = NOT_PROBED  # only under --deep
     # Tried only for a config that calls for them.
     config: Fact[ConfigReading] = NOT_PROBED
     swap_folders: Fact[tuple[SwapFolder, ...]] = NOT_PROBED

@@ -31,6 +31,7 @@ class Footprint:
     gpu: Demand | None  # per GPU; None on the CPU accelerator
     nvme: Mapping[str, int]  # per node, by offload key
     pinned: int  # per node
+    step_seconds: float | None = None  # of the CPU optimizer, at the speed that was measured
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,12 @@ _NO_GPU_FOR_TORCH = (
     *("torch-cpu-only", "accelerator-not-detected", "driver-too-old", "driver-library-mismatch"),
     *("fabric-manager-down", "gpu-unavailable", "gpu-out-of-memory", "kernel-arch-mismatch"),
 )
+# Faults in what DeepSpeed's cpu_adam needs, and the bundled one does not.
+_NOT_OUR_KERNELS = (
+    *("cuda-home-missing", "cuda-version-mismatch", "cuda-header-missing", "cuda-library-missing"),
+    *("python-headers-missing", "openmp-missing", "op-build-failed", "op-segfault"),
+    *("illegal-instruction", "host-compiler-too-old", "cxx-standard-too-old"),
+)
 
 
 def _host(test: Callable[[Host], object]) -> Condition:
@@ -115,6 +121,17 @@ def _stops_only_adam(here: Situation) -> bool:
     return bool(starts) and is_stopped and ops <= {"cpu_adam", "fused_adam"}
 
 
+def _bundled_adam_could_stand_in(here: Situation) -> bool:
+    finding, python = here.finding, here.facts.python.value
+    if python and python.version and not versions.within(python.version, "3.10"):
+        return False
+    if here.is_log:
+        return finding.details.get("ops") == "cpu_adam" and finding.id in _NOT_OUR_KERNELS
+    fails_too = finding.id.startswith("op-") and "bundled/cpu_adam" in finding.blocks
+    builds = here.facts.compiler_works.value and not fails_too
+    return bool(builds) and "deepspeed/cpu_adam" in finding.blocks and _stops_only_adam(here)
+
+
 def _torchs_cuda_lacks_the_gpus(here: Situation) -> bool:
     version = here.facts.torch.value and here.facts.torch.value.cuda
     return not cuda_releases.compiles_for_the_gpus(here, version) if version else False
@@ -189,6 +206,7 @@ CONDITIONS: dict[str, Condition] = {
     "nvme": lambda here: "nvme" in here.finding.details,
     "nvme-is-missing": _details_are(nvme="missing"),
     "stops-only-adam": _stops_only_adam,
+    "bundled-adam-could-stand-in": _bundled_adam_could_stand_in,
     "own-optimizer": lambda here: here.request.config and not here.request.config.optimizer,
     "has-nvcc-flags": lambda here: any(_has_variable(name)(here) for name in _NVCC_FLAGS),
     **{f"has-{n}": _has_variable(n) for n in ("LD_PRELOAD", "PYTHONHOME")},

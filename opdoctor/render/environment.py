@@ -23,7 +23,7 @@ from opdoctor.model.facts import (
     Toolkit,
     Torch,
 )
-from opdoctor.model.units import counted, listed, size
+from opdoctor.model.units import counted, listed, short_count, size
 
 T = TypeVar("T")
 Row = tuple[str, str]
@@ -166,6 +166,10 @@ def environment_rows(facts: Facts) -> Iterator[Row]:
     python, accelerator = facts.python, facts.accelerator
     yield "System", _told(facts.host, _host)
     yield "CPU", _told(facts.cpu, _cpu)
+    if speed := facts.cpu_adam_speed.value:
+        how = f"{counted(speed.threads, 'thread')} with {speed.variant}"
+        rate = f"{short_count(int(float(f'{speed.params_per_second:.3g}')))} parameters a second"
+        yield "CPU Adam", f"{rate} on {how} ({facts.cpu_adam_speed.source})"
     yield "Memory", _told(facts.memory, _memory)
     yield "/dev/shm", _told(facts.shm, lambda shm: f"{size(shm.free)} free of {size(shm.total)}")
     yield "Limits", _told(facts.limits, _limits)

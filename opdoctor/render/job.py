@@ -25,6 +25,9 @@ def _footprint(needs: Footprint) -> Iterator[tuple[str, str]]:
         yield "GPU memory", _demand(needs.gpu, "GPU")
     if needs.nvme:
         yield "Swapped", f"{size(sum(needs.nvme.values()))} per node"
+    if seconds := needs.step_seconds:
+        time = f"{1000 * seconds:.3g} ms" if seconds < 0.99 else f"{seconds:.1f} s"
+        yield "CPU Adam step", f"about {time} at the measured speed, before any transfers"
 
 
 def job_rows(report: Report, job: Job) -> Iterator[tuple[str, str]]:

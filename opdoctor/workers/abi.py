@@ -24,6 +24,8 @@ class Tensor(ctypes.Structure):
         ("length", c_int64),
         ("grad_dtype", c_int32),
         ("copy_dtype", c_int32),
+        ("max_squares", c_void_p),
+        ("current", c_void_p),
     )
 
 
@@ -36,16 +38,27 @@ class Hyper(ctypes.Structure):
         ("weight_decay", c_double),
         ("step", c_int64),
         ("rule", c_int32),
+        ("grad_scale", c_double),
+        ("lr_decay", c_double),
     )
 
 
+class CpuOptions(ctypes.Structure):
+    _fields_ = (("variant", c_int32), ("threads", c_int32), ("team", c_void_p))
+
+
 class CpuJob(ctypes.Structure):
-    _fields_ = (("tensor", Tensor), ("hyper", Hyper), ("variant", c_int32), ("threads", c_int32))
+    _fields_ = (("tensor", Tensor), ("hyper", Hyper), ("options", CpuOptions))
+
+
+class CpuEntry(ctypes.Structure):
+    _fields_ = (("tensor", Tensor), ("steps", c_void_p))
 
 
 _ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "od_cpu_has_variant": (c_int32,),
     "od_cpu_step": (c_void_p,),
+    "od_cpu_step_many": (c_void_p, c_int64, c_void_p, c_void_p),
     "od_copy_back_create": (c_int32, c_int64, c_void_p),
     "od_copy_back_run": (c_void_p, c_void_p, c_void_p, c_void_p, c_int64, c_int32, c_void_p),
     "od_copy_back_destroy": (c_void_p,),

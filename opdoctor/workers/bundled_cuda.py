@@ -41,7 +41,7 @@ def copy_back(channel: Channel, library: str, kernel: str, devices: list[int]) -
             case = Case("adamw", length, dtype, dtype, skew, allocate_copy=on_device)
             for step in _STEPS:
                 tensor = case.tensor_for(step)
-                job = abi.CpuJob(tensor, hyper(case.rule, step), abi.BEST_VARIANT, 0)
+                job = abi.CpuJob(tensor, hyper(case.rule, step), (abi.BEST_VARIANT, 0))
                 destination = (tensor.copy, length, tensor.copy_dtype)
                 cuda.call(
                     "od_copy_back_run", pipeline, produce, ctypes.byref(job), *destination, None

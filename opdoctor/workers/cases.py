@@ -21,7 +21,7 @@ def element_bytes(dtype: str) -> int:
 
 def hyper(rule: str, step: int) -> abi.Hyper:
     constants = (reference.LR, reference.BETA1, reference.BETA2, reference.EPS)
-    return abi.Hyper(*constants, reference.WEIGHT_DECAY, step, abi.RULES[rule])
+    return abi.Hyper(*constants, reference.WEIGHT_DECAY, step, abi.RULES[rule], grad_scale=1)
 
 
 class Buffer:

@@ -56,7 +56,7 @@ def test_matches_torch(library, variant, seed, rule, length, lr, betas, decay):
         step = Step(
             rule, weights, grads, momentum, squares, hyper=(lr, *betas, 1e-3, decay, number)
         )
-        weights, momentum, squares, _ = step.run(library, variant)
+        weights, momentum, squares, *_ = step.run(library, variant)
 
     state = optimizer.state[parameter]
     np.testing.assert_allclose(weights, parameter, rtol=1e-5, atol=2e-6)
@@ -67,7 +67,7 @@ def test_matches_torch(library, variant, seed, rule, length, lr, betas, decay):
 def test_lion_steps_by_the_sign_of_the_blend(library, variant):
     weights, grads, momentum = np.array([[1, 1, 1, 1], [5, -5, 0, 5], [0, 0, 0, -1]], "f4")
     step = Step("lion", weights, grads, momentum, weights * 7, hyper=(0.25, 0.9, 0.5, 0, 2, 1))
-    weights, momentum, squares, _ = step.run(library, variant)
+    weights, momentum, squares, *_ = step.run(library, variant)
     assert list(weights) == [0.25, 0.75, 0.5, 0.75]
     assert list(momentum) == [2.5, -2.5, 0, 2]
     assert list(squares) == [7] * 4
@@ -118,11 +118,11 @@ def test_the_copy_rounds_as_torch_does_at_every_tie(library, variant, dtype):
         ("hyper", "step", 0, "counted from 1"),
         ("hyper", "beta2", 1.0, "betas"),
         ("hyper", "rule", 9, "rule"),
-        (None, "variant", 42, "cannot run variant"),
+        ("options", "variant", 42, "cannot run variant"),
     ],
 )
 def test_bad_arguments_are_refused(library, part, field, value, complaint):
     job, _state = random_step(0, "adam", 9, "fp32", "fp32").job(abi.BEST_VARIANT, 1)
-    setattr(getattr(job, part) if part else job, field, value)
+    setattr(getattr(job, part), field, value)
     with pytest.raises(OpError, match=complaint):
         library.call("od_cpu_step", ctypes.byref(job))

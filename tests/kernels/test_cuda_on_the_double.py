@@ -78,7 +78,7 @@ def test_the_copy_back_waits_for_the_callers_earlier_work(copy_back, cpu_library
     cuda.call("od_copy_back_create", 0, 64, ctypes.byref(pipeline))
     case = Case("adam", 999, "fp32", "bf16", 0, allocate_copy=functools.partial(DeviceBuffer, cuda))
     for step in (1, 2, 3):
-        job = abi.CpuJob(case.tensor_for(step), hyper("adam", step), abi.BEST_VARIANT, 1)
+        job = abi.CpuJob(case.tensor_for(step), hyper("adam", step), (abi.BEST_VARIANT, 1))
         device = job.tensor.copy
         cuda.function("double_queue_clear")(ctypes.c_void_p(device), ctypes.c_size_t(2 * 999))
         cuda.call("od_copy_back_run", pipeline, produce, ctypes.byref(job), device, 999, 2, None)

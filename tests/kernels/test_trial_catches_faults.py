@@ -14,8 +14,8 @@ pytestmark = [needs.compiler, needs.x86]
 
 MUTATIONS = {
     "no-tail": ("cpu/kernel.cpp", "if (rest) sweep_tail", "if (false) sweep_tail"),
-    "tail-overrun": ("cpu/kernel.cpp", "weights, bytes);\n    if", "weights, bytes + 4);\n    if"),
-    "shares-overlap": ("cpu/dispatch.cpp", "start += share)", "start += share - 64)"),
+    "tail-overrun": ("cpu/kernel.cpp", ".to(tail.weights, bytes)", ".to(tail.weights, bytes + 4)"),
+    "shares-overlap": ("cpu/dispatch.cpp", "(&taken, share,", "(&taken, share - 64,"),
     "no-bias-correction": ("common/prepare.h", "hyper.lr / bias1", "hyper.lr"),
     "eps-doubled": ("common/prepare.h", "float(hyper.eps)", "float(2 * hyper.eps)"),
     "adamw-is-adam": ("common/prepare.h", "decoupled = hyper.rule == OD_ADAMW ||", "decoupled ="),

@@ -76,4 +76,8 @@ def footprint(facts: Facts, request: Request) -> Footprint | None:
     while_loading = 0 if _loads_in_shards(config) else _FP32 * request.params * gpus
     limit = memory.cgroup_limit or memory.total if memory and not request.only_builds else None
     host = Demand(round(on_host), round(_HOST_MARGIN * max(on_host, while_loading)), limit)
-    return Footprint(request.params, gpus, nodes, host, gpu, on_disk, round(pinned))
+    # A node's ranks share its memory bandwidth, which is what limits the step.
+    speed = facts.cpu_adam_speed.value
+    stepped = gpus * shard * optimizer.ratio if optimizer else None
+    seconds = stepped / speed.params_per_second if speed and stepped else None
+    return Footprint(request.params, gpus, nodes, host, gpu, on_disk, round(pinned), seconds)

@@ -85,13 +85,17 @@ class Cache:
     def __init__(self, home: Path, machine: str) -> None:
         self.folder = home / "ops" / machine
 
-    def find(self, name: str, toolchain: str | None, archs: tuple[Arch, ...]) -> Entry | None:
-        """An intact entry that covers `archs`, else a damaged one. No toolchain matches any."""
+    def entries(self, name: str, toolchain: str | None = None) -> list[Entry]:
+        """No toolchain matches any."""
         try:
             paths = sorted(self.folder.glob(f"{name}-{_sources_digest()}-{toolchain or '*'}-*.so"))
         except OSError:
-            return None
-        entries = [_read(path) for path in paths]
+            return []
+        return [_read(path) for path in paths]
+
+    def find(self, name: str, toolchain: str | None, archs: tuple[Arch, ...]) -> Entry | None:
+        """An intact entry that covers `archs`, else a damaged one."""
+        entries = self.entries(name, toolchain)
         intact = (entry for entry in entries if entry.library and entry.covers(archs))
         return next(intact, None) or next((e for e in entries if e.library is None), None)
 

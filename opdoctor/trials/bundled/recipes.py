@@ -46,15 +46,16 @@ class Recipe:
         return (*self.linker, "-shared", "-s", *objects, "-o", OUTPUT, *self.link_flags)
 
 
-def cpu_optimizers(compiler: Compiler, machine: str) -> Recipe:
+def cpu_optimizers(compiler: Compiler, machine: str, *, openmp: bool = True) -> Recipe:
+    threading = ("-fopenmp",) if openmp else ()
     command = (*compiler.command, *_HOST_FLAGS, *_MATH_FLAGS)
     variants = {"scalar": (), **_VARIANT_FLAGS.get(machine, {})}
     kernels = tuple(
         Unit((*command, f"-DOD_VARIANT_{name.upper()}", *flags), "cpu/kernel.cpp", f"{name}.o")
         for name, flags in variants.items()
     )
-    dispatch = Unit((*command, "-fopenmp"), "cpu/dispatch.cpp", "dispatch.o")
-    return Recipe("cpu_optimizers", (dispatch, *kernels), compiler.command, ("-fopenmp",))
+    dispatch = Unit((*command, *threading), "cpu/dispatch.cpp", "dispatch.o")
+    return Recipe("cpu_optimizers", (dispatch, *kernels), compiler.command, threading)
 
 
 def async_io(compiler: Compiler) -> Recipe:

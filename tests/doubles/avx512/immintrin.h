@@ -9,7 +9,7 @@ typedef uint32_t __m512i __attribute__((vector_size(64)));
 typedef uint16_t __m256i __attribute__((vector_size(32)));
 typedef _Float16 DoubleHalves __attribute__((vector_size(32)));
 typedef uint16_t __mmask16;
-enum { _MM_FROUND_TO_NEAREST_INT, _CMP_UNORD_Q, _CMP_LT_OQ, _CMP_GT_OQ };
+enum { _MM_FROUND_TO_NEAREST_INT, _CMP_UNORD_Q, _CMP_LT_OQ, _CMP_GT_OQ, _CMP_EQ_OQ };
 
 #define DOUBLE_LANES(Type, name, parameters, lane)     \
     static inline Type name parameters {               \
@@ -21,6 +21,9 @@ enum { _MM_FROUND_TO_NEAREST_INT, _CMP_UNORD_Q, _CMP_LT_OQ, _CMP_GT_OQ };
 DOUBLE_LANES(__m512, _mm512_set1_ps, (float a), a)
 DOUBLE_LANES(__m512, _mm512_sqrt_ps, (__m512 a), __builtin_sqrtf(a[i]))
 DOUBLE_LANES(__m512, _mm512_maskz_mov_ps, (__mmask16 k, __m512 a), k >> i & 1 ? a[i] : 0)
+DOUBLE_LANES(__m512, _mm512_mask_mov_ps, (__m512 source, __mmask16 k, __m512 a),
+             k >> i & 1 ? a[i] : source[i])
+DOUBLE_LANES(__m512, _mm512_max_ps, (__m512 a, __m512 b), a[i] > b[i] ? a[i] : b[i])
 DOUBLE_LANES(__m512, _mm512_loadu_ps, (const float* from), from[i])
 DOUBLE_LANES(__m512, _mm512_cvtph_ps, (__m256i a), float(DoubleHalves(a)[i]))
 DOUBLE_LANES(DoubleHalves, double_to_halves, (__m512 a), _Float16(a[i]))
@@ -45,8 +48,8 @@ static inline __mmask16 _mm512_cmp_ps_mask(__m512 a, __m512 b, int predicate) {
     __mmask16 mask = 0;
     for (int i = 0; i < 16; ++i) {
         const bool unordered = a[i] != a[i] || b[i] != b[i];
-        const bool ordered = predicate == _CMP_LT_OQ ? a[i] < b[i] : a[i] > b[i];
-        mask |= (predicate == _CMP_UNORD_Q ? unordered : ordered) << i;
+        const bool holds[] = {unordered, a[i] < b[i], a[i] > b[i], a[i] == b[i]};
+        mask |= holds[predicate - _CMP_UNORD_Q] << i;
     }
     return mask;
 }

@@ -1,0 +1,145 @@
+"""Times opdoctor.optim beside DeepSpeedCPUAdam, torch's fused AdamW and a plain streaming loop.
+
+python benchmarks/optimizer_speed.py [--avx2] [--rounds N] [--deepspeed-cache DIR]
+
+The contenders take turns in one process. Each figure is a median, and each ratio is the median of
+the ratios within a round. --deepspeed-cache keeps DeepSpeed's build, and skips the first-step case.
+"""
+
+from __future__ import annotations
+
+import argparse
+import ctypes
+import os
+import random
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+OURS, LARGE, MANY, SMALL = "opdoctor", 64 << 20, 1000, 4096
+SETTINGS: dict[str, Any] = {"lr": 1e-3, "weight_decay": 0.01}
+
+# Reads four arrays and writes three, as Adam does, with next to no arithmetic.
+LOOP = """
+extern "C" void stream(float* w, const float* g, float* m, float* v, long n) {
+#pragma omp parallel for simd
+    for (long i = 0; i < n; ++i) w[i] += g[i], m[i] += g[i], v[i] += g[i];
+}
+"""
+
+Step = Callable[[], object]
+
+
+def parameters(count: int, length: int, dtype: str = "float32") -> list[Any]:
+    import torch
+
+    params = [torch.randn(length).to(getattr(torch, dtype)).requires_grad_() for _ in range(count)]
+    for param in params:
+        param.grad = torch.randn_like(param)
+    return params
+
+
+def optimizers(avx2: bool) -> dict[str, Callable[[list[Any]], Any]]:
+    import torch
+    from deepspeed.ops.adam import DeepSpeedCPUAdam
+    from deepspeed.ops.op_builder import CPUAdamBuilder
+
+    from opdoctor.optim import CPUAdamW
+
+    if avx2:
+        CPUAdamBuilder.simd_width = lambda self: "-D__AVX256__"
+        CPUAdamBuilder.cpu_arch = lambda self: "-march=haswell"
+    return {
+        OURS: lambda params: CPUAdamW(params, **SETTINGS),
+        "DeepSpeed": lambda params: DeepSpeedCPUAdam(params, **SETTINGS),
+        "torch": lambda params: torch.optim.AdamW(params, fused=True, **SETTINGS),
+    }
+
+
+def streaming_loop(folder: Path, avx2: bool) -> Step:
+    flags = ["-O3", "-fopenmp", "-shared", "-fPIC", "-march=haswell" if avx2 else "-march=native"]
+    command = ["c++", *flags, "-xc++", "-", "-o", str(folder / "loop.so")]
+    subprocess.run(command, input=LOOP.encode(), check=True)
+    stream = ctypes.CDLL(str(folder / "loop.so")).stream
+    arrays = [tensor for param in parameters(2, LARGE) for tensor in (param, param.grad)]
+    return lambda: stream(*(ctypes.c_void_p(a.data_ptr()) for a in arrays), ctypes.c_long(LARGE))
+
+
+def with_conversions(make: Callable[[list[Any]], Any]) -> Step:
+    """A peer keeps fp32 master weights only as a parameter, whose gradient must be fp32 too."""
+    (model,), (master,) = parameters(1, LARGE, "bfloat16"), parameters(1, LARGE)
+    optimizer = make([master])
+
+    def step() -> None:
+        master.grad.copy_(model.grad)
+        optimizer.step()
+        model.data.copy_(master.data)
+
+    return step
+
+
+def timed(step: Step) -> float:
+    started = time.perf_counter()
+    step()
+    return 1000 * (time.perf_counter() - started)
+
+
+def show(case: str, times: dict[str, list[float]]) -> None:
+    print(case)
+    for name, theirs in times.items():
+        ratio = statistics.median(a / b for a, b in zip(theirs, times[OURS], strict=True))
+        versus = "" if name == OURS else f"  {ratio:5.2f}x {OURS}'s"
+        print(f"  {name:10}{statistics.median(theirs):10.1f} ms{versus}", flush=True)
+
+
+def race(case: str, steps: dict[str, Step], rounds: int) -> None:
+    times: dict[str, list[float]] = {name: [] for name in steps}
+    chance = random.Random(0)
+    for step in [*steps.values()] * 2:
+        step()
+    for _ in range(rounds):
+        for name in chance.sample(list(steps), len(steps)):
+            times[name].append(timed(steps[name]))
+    show(case, times)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--avx2", action="store_true", help="hold every contender to AVX2")
+    parser.add_argument("--rounds", type=int, default=41)
+    parser.add_argument("--deepspeed-cache")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update(XDG_CACHE_HOME=folder, DS_ACCELERATOR="cpu")
+        os.environ["TORCH_EXTENSIONS_DIR"] = options.deepspeed_cache or folder
+        if options.avx2:
+            os.environ.update(OPDOCTOR_CPU_VARIANT="avx2", ATEN_CPU_CAPABILITY="avx2")
+        makers = optimizers(options.avx2)
+
+        makers["torch"](parameters(1, SMALL)).step()  # torch's lazy imports are nobody's build
+        first = {
+            name: [timed(lambda: makers[name](parameters(1, SMALL)).step())]  # noqa: B023
+            for name in (OURS, "DeepSpeed")
+        }
+        show(
+            "First step from an empty cache",
+            {OURS: first[OURS]} if options.deepspeed_cache else first,
+        )
+
+        def on(count: int, length: int) -> dict[str, Step]:
+            return {name: make(parameters(count, length)).step for name, make in makers.items()}
+
+        loop = {"loop": streaming_loop(Path(folder), options.avx2)}
+        race("One fp32 tensor of 64M", on(1, LARGE) | loop, options.rounds)
+        offload = {name: with_conversions(makers[name]) for name in makers if name != OURS}
+        ours = {OURS: makers[OURS](parameters(1, LARGE, "bfloat16")).step}
+        race("The same with bf16 gradients and weights", ours | offload, options.rounds)
+        race(f"{MANY} tensors of {SMALL}", on(MANY, SMALL), 5 * options.rounds)
+
+
+if __name__ == "__main__":
+    main()

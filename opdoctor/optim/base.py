@@ -1,0 +1,148 @@
+"""What the optimizers share: torch's protocol around the kernel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from opdoctor.optim import state as states
+from opdoctor.optim.batch import Batch
+from opdoctor.optim.kernel import kernel
+from opdoctor.optim.routes import Routes, check_param
+from opdoctor.optim.state import Moments, State
+from opdoctor.workers import abi
+
+Group = dict[str, Any]
+Params: TypeAlias = Iterable[Tensor] | Iterable[Group] | Iterable[tuple[str, Tensor]]
+Number: TypeAlias = float | Tensor
+
+_NOT_ON_THE_HOST = {
+    "capturable": "a CUDA graph cannot capture work on the CPU",
+    "differentiable": "autograd cannot see into the kernel",
+}
+
+
+def setting(group: Group, key: str, *, below: float = math.inf) -> float:
+    value = group.get(key)
+    try:
+        number = math.nan if isinstance(value, str) else float(value)  # type: ignore[arg-type]
+    except (TypeError, ValueError, RuntimeError):
+        number = math.nan
+    if not 0 <= number < below:
+        limit = f" and below {below}" if below < math.inf else ""
+        raise ValueError(f"Invalid {key}: {value!r}. It must be a number, at least 0{limit}.")
+    return number
+
+
+def _name(group: Group, number: int, index: int) -> str:
+    names = group.get("param_names") or ()
+    return f"parameter {names[index] if index < len(names) else f'{index} of group {number}'}"
+
+
+@dataclass(frozen=True)
+class _Shielded:
+    """torch would cast loaded state to each parameter's dtype and device, but not inside this."""
+
+    state: State
+
+
+class CPUOptimizer(torch.optim.Optimizer):
+    def __init__(self, params: Params, defaults: Group) -> None:
+        self._check_settings(defaults)
+        self._routes = Routes()
+        super().__init__(params, defaults)
+        kernel()  # so that a machine which cannot build it fails before the first batch
+
+    def _hyper(self, group: Group) -> abi.Hyper:
+        raise NotImplementedError
+
+    def _moments(self, group: Group) -> Moments:
+        raise NotImplementedError
+
+    def _check_settings(self, group: Group) -> None:
+        self._hyper(group)
+        for key, reason in _NOT_ON_THE_HOST.items():
+            if group.get(key):
+                raise ValueError(f"{key}=True cannot work: {reason}. Use torch.optim for that.")
+
+    def add_param_group(self, param_group: Group) -> None:
+        super().add_param_group(param_group)
+        group = self.param_groups.pop()
+        self._check_settings(group)
+        for index, param in enumerate(group["params"]):
+            # These may never be stepped, or be given their data later. A step checks them all.
+            if param.requires_grad and not (param.is_meta or torch.nn.parameter.is_lazy(param)):
+                check_param(param, _name(group, len(self.param_groups), index))
+        self.param_groups.append(group)
+
+    @property
+    def _step_supports_amp_scaling(self) -> bool:
+        """GradScaler refuses to unscale fp16 gradients, so then the kernel does it, in fp32."""
+        return any(p.dtype is torch.float16 for group in self.param_groups for p in group["params"])
+
+    def _batch(self, number: int, group: Group, scale: float) -> Batch:
+        every_grad = [param.grad for param in group["params"]]
+        places = [at for at, grad in enumerate(every_grad) if grad is not None]
+        params, grads = [group["params"][at] for at in places], [every_grad[at] for at in places]
+        state = list(map(self.state.__getitem__, params))
+        hyper, moments = self._hyper(group), self._moments(group)
+        hyper.step, hyper.grad_scale = 1, -scale if group.get("maximize") else scale
+        routes = self._routes.find(
+            params, grads, state, moments, lambda at: _name(group, number, places[at])
+        )
+        return Batch(params, grads, state, routes, moments, hyper)
+
+    @torch._disable_dynamo
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        with torch.enable_grad():
+            loss = None if closure is None else closure()
+        # GradScaler sets these two for the length of the call.
+        found_inf, grad_scale = (getattr(self, name, None) for name in ("found_inf", "grad_scale"))
+        if found_inf is not None and float(found_inf):
+            return loss
+        scale = 1 if grad_scale is None else 1 / float(grad_scale)
+        self._routes.forget_beyond(2 * len(self.state))
+        with torch.no_grad():
+            # Every group is checked before any is stepped, so that an error changes no weight.
+            batches = [self._batch(n, group, scale) for n, group in enumerate(self.param_groups)]
+            for batch in batches:
+                batch.run()
+        return loss
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        # As the last hook, so that the user's hooks see the state as it was saved.
+        with self.register_load_state_dict_pre_hook(CPUOptimizer._adopt):
+            super().load_state_dict(state_dict)
+
+    def _adopt(self, saved: dict[str, Any]) -> dict[str, Any]:
+        if not (isinstance(saved.get("state"), Mapping) and "param_groups" in saved):
+            raise ValueError("This is not what an optimizer's state_dict() returns.")
+        # Where torch's optimizer ran says nothing about how this one is to run.
+        local = {key: self.defaults[key] for key in _NOT_ON_THE_HOST if key in self.defaults}
+        groups = [{**self.defaults, **group, **local} for group in saved["param_groups"]]
+        sizes, wanted = ([len(g["params"]) for g in side] for side in (groups, self.param_groups))
+        if sizes != wanted:
+            advice = "Give the optimizer the same parameters, in the same groups"
+            raise ValueError(f"The saved groups have {sizes} parameters, not {wanted}. {advice}.")
+        state = dict(saved["state"])
+        for number, (theirs, ours) in enumerate(zip(groups, self.param_groups, strict=True)):
+            self._hyper(theirs)
+            for index, (key, param) in enumerate(
+                zip(theirs["params"], ours["params"], strict=True)
+            ):
+                if key in state:
+                    name, moments = _name(ours, number, index), self._moments(theirs)
+                    state[key] = _Shielded(
+                        states.adopted(saved["state"][key], param, moments, name)
+                    )
+        return {**saved, "state": state, "param_groups": groups}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._routes = Routes()
+        self.state.update({k: v.state for k, v in self.state.items() if isinstance(v, _Shielded)})

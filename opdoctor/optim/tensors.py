@@ -1,0 +1,103 @@
+"""Which tensors the kernel can take, and how they lie in memory."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import mmap
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from opdoctor.optim.kernel import DTYPES
+
+Order = tuple[int, ...]  # of the dimensions, from the outermost in memory
+
+_HUGE_PAGE = 2 << 20
+
+
+def is_on_gpu(tensor: Tensor) -> bool:
+    return bool(tensor.is_cuda)
+
+
+def order_of(tensor: Tensor) -> Order:
+    return tuple(sorted(range(tensor.dim()), key=tensor.stride, reverse=True))
+
+
+def is_dense(tensor: Tensor, order: Order) -> bool:
+    return bool(tensor.permute(order).is_contiguous())
+
+
+def _extent(tensor: Tensor) -> int:
+    """In bytes, from the start of its storage."""
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return int((tensor.storage_offset() + last + 1) * tensor.element_size())
+
+
+def check_readable(tensor: object, name: str) -> None:
+    """Raises TypeError or ValueError unless its elements are really where it says."""
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{name} is a {type(tensor).__name__}. It must be a tensor.")
+    if torch.nn.parameter.is_lazy(tensor):
+        raise ValueError(f"{name} has no shape yet. Run a batch through the lazy module first.")
+    if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+        kind = type(tensor).__name__
+        raise TypeError(f"{name} is a {kind}. Pass its plain local tensor, or use torch.optim.")
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        advice = "Make it dense (sparse=False for an embedding), or use torch.optim.SparseAdam"
+        raise TypeError(f"{name} is {'nested' if tensor.is_nested else tensor.layout}. {advice}.")
+    if not (tensor.is_cpu or is_on_gpu(tensor)):
+        raise ValueError(f"{name} is on {tensor.device}. Move it to the CPU or a CUDA device.")
+    if tensor.dtype not in (*DTYPES, torch.float64):
+        raise wrong_dtype(tensor, name)
+    if tensor.numel() and _extent(tensor) > tensor.untyped_storage().nbytes():
+        raise ValueError(f"{name} has had its storage freed or shrunk. Gather it before the step.")
+
+
+def wrong_dtype(tensor: Tensor, name: str) -> TypeError:
+    advice = "Convert it to float32, bfloat16 or float16, or use torch.optim"
+    return TypeError(f"{name} is {tensor.dtype}. {advice}.")
+
+
+def check_steppable(tensor: Tensor, name: str) -> None:
+    check_readable(tensor, name)
+    if tensor.dtype not in DTYPES:
+        raise wrong_dtype(tensor, name)
+    if tensor.data_ptr() % tensor.element_size():
+        raise ValueError(f"{name} is not aligned for its dtype. Use a clone() of it.")
+
+
+def repeats_elements(tensor: Tensor) -> bool:
+    return any(n > 1 and not step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+
+
+def _prefer_huge_pages(tensor: Tensor) -> None:
+    """A step sweeps all of it, and with small pages spends much of its time translating them."""
+    start = tensor.data_ptr() + -tensor.data_ptr() % _HUGE_PAGE
+    length = (tensor.data_ptr() + 4 * tensor.numel() - start) // _HUGE_PAGE * _HUGE_PAGE
+    if length > 0:
+        with contextlib.suppress(AttributeError):
+            advise = ctypes.CDLL(None).madvise
+            advise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_HUGEPAGE)
+
+
+def host_floats_like(param: Tensor) -> Tensor:
+    """Uninitialised, and in the parameter's order, so that both can be swept as flat arrays."""
+    strides, step = [0] * param.dim(), 1
+    for dimension in reversed(range(param.dim()) if param.is_contiguous() else order_of(param)):
+        strides[dimension], step = step, step * max(1, param.shape[dimension])
+    floats = torch.empty_strided(param.shape, strides, dtype=torch.float32, device="cpu")
+    _prefer_huge_pages(floats)
+    return floats
+
+
+def pieces(tensor: Tensor, most: int) -> Iterator[Tensor]:
+    """Views of at most that many elements, which follow one another in row-major order."""
+    if tensor.numel() <= most:
+        yield tensor
+    elif rows := most // (tensor.numel() // len(tensor)):
+        yield from (tensor[start : start + rows] for start in range(0, len(tensor), rows))
+    else:
+        for index in range(len(tensor)):
+            yield from pieces(tensor[index], most)
