@@ -22,6 +22,7 @@ from opdoctor.rules.job.ops import implied_ops
 from opdoctor.rules.verdict import judge
 from opdoctor.trials.bench import Bench
 from opdoctor.trials.bundled.speed import measure_speed
+from opdoctor.trials.collective import try_on_this_machine
 from opdoctor.trials.deepspeed.full import awaits_full_trial, with_full_trials
 from opdoctor.trials.everything import try_everything
 from opdoctor.trials.progress import Progress, silent
@@ -70,6 +71,7 @@ def examine(
         linking = survey_by_linking(supervisor, facts, request) if bench.excuse() is None else dict
         facts, observed = try_everything(bench)
         facts = replace(facts, **linking())
+        facts = replace(facts, collectives=try_on_this_machine(replace(bench, facts=facts)))
         if request.depth is Depth.DEEP:
             facts = replace(facts, cpu_adam_speed=measure_speed(bench, observed))
 

@@ -14,6 +14,7 @@ import click
 from opdoctor import __version__
 from opdoctor.cli.build import build
 from opdoctor.cli.check import check
+from opdoctor.cli.cluster import cluster
 from opdoctor.cli.diff import diff
 from opdoctor.cli.explain import explain
 from opdoctor.cli.fix import fix
@@ -41,7 +42,7 @@ def opdoctor(context: click.Context) -> None:
         click.echo(context.get_help())
 
 
-for command in (report, check, fix, build, explain, diff):
+for command in (report, check, fix, build, explain, diff, cluster):
     opdoctor.add_command(command)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import click
@@ -78,13 +79,13 @@ request_options = _all_of(
     ),
 )
 
-job_options = _all_of(
-    click.option(
-        "--config",
-        callback=lambda _, __, path: None if path is None else load_config(path),
-        metavar="FILE",
-        help="The job's DeepSpeed config, or Accelerate's YAML. It decides the needed ops.",
-    ),
+_config_option = partial(
+    click.option,
+    "--config",
+    metavar="FILE",
+    help="The job's DeepSpeed config, or Accelerate's YAML. It decides the needed ops.",
+)
+_scale_options = _all_of(
     click.option(
         "--params",
         callback=_parsed_by(parse_count),
@@ -99,6 +100,12 @@ job_options = _all_of(
     ),
     click.option("--nodes", type=click.IntRange(1, MOST_RANKS), metavar="N", help="Default: 1."),
 )
+
+job_options = _all_of(
+    _config_option(callback=lambda _, __, path: None if path is None else load_config(path)),
+    _scale_options,
+)
+unread_job_options = _all_of(_config_option(), _scale_options)
 
 gate_options = _all_of(
     click.option(

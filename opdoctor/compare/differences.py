@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from opdoctor.compare.profile import NONE, SIZES, Profile, profile_of, rows, shown
@@ -28,14 +29,18 @@ _PLACES = frozenset(
         "NVIDIA_VISIBLE_DEVICES",
     )
 )
-# Two values of these differ in paths alone, so only having one at all tells anything.
+# Two values of these differ in local names alone, so only having one at all tells anything.
 _SEARCH_PATHS = frozenset(
-    ("TORCH_EXTENSIONS_DIR", "CPATH", "LIBRARY_PATH", "PYTHONPATH", "CUTLASS_PATH")
+    (
+        *("TORCH_EXTENSIONS_DIR", "CPATH", "LIBRARY_PATH", "PYTHONPATH", "CUTLASS_PATH"),
+        *("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"),
+    )
 )
 # Beyond this, more makes no difference.
 _PLENTY = {"shm": 16 << 30, "memlock": 16 << 30, "open_files": 65535}
 
 
+@cache
 def _table() -> dict[str, Mapping[str, str]]:
     return {row["key"]: row for row in read("differences.toml")["difference"]}
 
@@ -60,6 +65,16 @@ def _is_noise(key: str, working: str | int, failing: str | int) -> bool:
     return failing == "present"  # so the working machine did without
 
 
+def comparable(profile: Profile) -> Profile:
+    """Without what differs between any two machines."""
+    names = {key: key.partition(".") for key in profile}
+    return {
+        key: "set" if name in _SEARCH_PATHS else profile[key]
+        for key, (kind, _, name) in names.items()
+        if kind in _table() and name not in _PLACES
+    }
+
+
 def _difference(key: str, working: str | int, failing: str | int) -> Difference:
     kind, _, name = key.partition(".")
     row = _table().get(kind, {})
@@ -67,7 +82,7 @@ def _difference(key: str, working: str | int, failing: str | int) -> Difference:
     return Difference(key, name or row["label"], shown(key, working), shown(key, failing), reason)
 
 
-def _of_profiles(working: Profile, failing: Profile) -> list[Difference]:
+def profile_differences(working: Profile, failing: Profile) -> list[Difference]:
     if "variables" in working and "variables" in failing:
         unset = {key: _UNSET for key in (*working, *failing) if key.startswith("variables.")}
         working, failing = {**unset, **working}, {**unset, **failing}
@@ -128,7 +143,7 @@ def _broken_ops(working: Report, failing: Report) -> Iterator[Difference]:
 def differences(working: Report, failing: Report) -> tuple[list[Difference], list[str]]:
     """With noise last. Also gives the labels of what only one of the two reports tells."""
     profiles = profile_of(working), profile_of(failing)
-    found = _of_profiles(*profiles)
+    found = profile_differences(*profiles)
     ranked = [
         *_new_faults(working, failing, "error"),
         *_new_faults(working, failing, "warning"),

@@ -30,6 +30,7 @@ class RemedyTemplate:
     link_libraries: bool = False
     cost: str | None = None
     inquiry: bool = False
+    verified_when: str | None = None  # the condition under which a trial has passed with it
     replaces: str | None = None
     torch_cuda: str | None = None
 

@@ -8,6 +8,7 @@ from enum import Enum
 from typing import Any, Generic, TypeVar
 
 from opdoctor.model.arch import Arch
+from opdoctor.model.collective import Attempt
 from opdoctor.model.disk import BuildFolder, Shadow
 from opdoctor.model.job import ConfigReading, SwapFolder
 
@@ -267,6 +268,7 @@ class Facts:
     accelerator: Fact[Accelerator] = NOT_PROBED
     target_archs: Fact[TargetArchs] = NOT_PROBED
     cpu_adam_speed: Fact[Throughput] = NOT_PROBED  # only under --deep
+    collectives: Fact[tuple[Attempt, ...]] = NOT_PROBED  # under --deep, or for a config
     # Tried only for a config that calls for them.
     config: Fact[ConfigReading] = NOT_PROBED
     swap_folders: Fact[tuple[SwapFolder, ...]] = NOT_PROBED

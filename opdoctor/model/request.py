@@ -53,6 +53,7 @@ class Request:
     nodes: int | None = None
     strict: bool = False
     ignore: tuple[str, ...] = ()  # cause ids
+    in_cluster: bool = False  # which tries the collectives itself
     variables: tuple[Change, ...] = ()  # remedies under trial
     implied_ops: tuple[NeededOp, ...] | None = None  # worked out once the accelerator is known
 

@@ -1,5 +1,6 @@
 """Quantities and lists as a person would write them."""
 
+import itertools
 import re
 from collections.abc import Iterable
 
@@ -20,6 +21,22 @@ def listed(items: Iterable[object]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def ranges(numbers: Iterable[int], width: int = 0) -> list[str]:
+    """Such as `0-3` and `7`, padded with zeros to that width."""
+    runs = itertools.groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0])
+    spans = ([f"{number:0{width}}" for _, number in run] for _, run in runs)
+    return [f"{span[0]}-{span[-1]}" if len(span) > 1 else span[0] for span in spans]
+
+
+def numbered(noun: str, numbers: Iterable[int], most: int = 6) -> str:
+    """Such as `node 3`, or `nodes 0-2 and 7`."""
+    numbers = sorted(set(numbers))
+    spans = list(map(str, numbers)) if len(numbers) <= 2 else ranges(numbers)
+    if len(spans) > most:
+        return f"{len(numbers)} {noun}s, from {', '.join(spans[: most // 2])} to {numbers[-1]}"
+    return f"{noun}{'' if len(numbers) == 1 else 's'} {listed(spans)}"
 
 
 def duration(seconds: float) -> str:

@@ -90,10 +90,13 @@ def _filled(template: RemedyTemplate, here: Situation) -> Remedy:
     lines = [_fill(command, here, quote) for command in (*installs, *template.commands)]
     changes = _changes(template, here)
     kind = Kind.INQUIRY if template.inquiry else Kind.WORKAROUND if template.cost else Kind.FIX
+    verified = bool(template.verified_when and CONDITIONS[template.verified_when](here))
     return Remedy(
         _fill(template.summary, here),
         template.scope,
         (*lines, *shell.make_links(links), *(shell.line_for(change, quote) for change in changes)),
+        verified=verified,
+        outcome="The collective passed with it." if verified else None,
         kind=kind,
         cost=template.cost,
         variables=changes,

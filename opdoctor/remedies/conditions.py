@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from opdoctor.knowledge.deepspeed_releases import refuses_cuda_by_name
 from opdoctor.model import versions
+from opdoctor.model.collective import SETTINGS
 from opdoctor.model.facts import GpuState, Host
 from opdoctor.model.report import Severity
 from opdoctor.model.request import DEEPSPEED_ACCELERATORS, Depth
@@ -18,6 +19,16 @@ _NVCC_FLAGS = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 _NO_GPU_FOR_TORCH = (
     *("torch-cpu-only", "accelerator-not-detected", "driver-too-old", "driver-library-mismatch"),
     *("fabric-manager-down", "gpu-unavailable", "gpu-out-of-memory", "kernel-arch-mismatch"),
+)
+_KINDS_OF_FAULT = (
+    "absent",
+    "silent",
+    "master",
+    "interface",
+    "ports",
+    "gloo",
+    "nccl",
+    "shared-cache",
 )
 # Faults in what DeepSpeed's cpu_adam needs, and the bundled one does not.
 _NOT_OUR_KERNELS = (
@@ -207,6 +218,13 @@ CONDITIONS: dict[str, Condition] = {
     "nvme-is-missing": _details_are(nvme="missing"),
     "stops-only-adam": _stops_only_adam,
     "bundled-adam-could-stand-in": _bundled_adam_could_stand_in,
+    **{f"{fault}-fault": _details_are(fault=fault) for fault in _KINDS_OF_FAULT},
+    **{f"over-{backend}": _details_are(backend=backend) for backend in ("gloo", "nccl")},
+    **{f"passed-with-{setting}": _details_are(worked=setting) for setting in SETTINGS},
+    "passed-with-several": lambda here: " " in here.finding.details.get("worked", ""),
+    "passed-with-p2p-off-too": lambda here: "no-p2p" in here.finding.details.get("worked", ""),
+    "passed-over-gloo": _details_are(gloo="works"),
+    "one-machine": _details_are(interface="lo"),
     "own-optimizer": lambda here: here.request.config and not here.request.config.optimizer,
     "has-nvcc-flags": lambda here: any(_has_variable(name)(here) for name in _NVCC_FLAGS),
     **{f"has-{n}": _has_variable(n) for n in ("LD_PRELOAD", "PYTHONHOME")},

@@ -12,8 +12,6 @@ from opdoctor.remedies import cuda_releases
 from opdoctor.remedies.shell import HOME, Words, words
 from opdoctor.remedies.situation import Situation, Value
 
-_USUAL_PORT = 29500
-
 
 def with_defaults(facts: Facts) -> Facts:
     """So that a command can be written where the log names no interpreter or distribution."""
@@ -131,14 +129,6 @@ def module(here: Situation) -> str | None:
     return here.finding.details.get("module", "").partition(".")[0] or None
 
 
-def port(here: Situation) -> str:
-    return here.finding.details.get("port", str(_USUAL_PORT))
-
-
-def other_port(here: Situation) -> str:
-    return str(_USUAL_PORT + 1 + (port(here) == str(_USUAL_PORT + 1)))
-
-
 def ssh_host(here: Situation) -> str:
     return here.finding.details.get("ssh_host", "HOST")
 
@@ -147,5 +137,5 @@ VALUES: tuple[Value, ...] = (
     *(cache_root, op_cache_folders, spare_folder, spare_cache, clean_cache, tools_prefix),
     *(wanted_cuda, conda_cuda, driver_floor, new_toolkit, usual_toolkit, site_packages),
     *(cuda_for_arch, older_arch, torch_for_toolkit, same_torch, build_variables),
-    *(being_installed, library, module, port, other_port, ssh_host),
+    *(being_installed, library, module, ssh_host),
 )

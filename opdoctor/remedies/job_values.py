@@ -1,4 +1,4 @@
-"""Values for remedies: the job's config, folders and sizes."""
+"""Values for remedies: the job's config, folders, sizes and network."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import math
 from opdoctor.remedies.situation import Situation, Value
 
 _UNKNOWN_NEED_GIB = 32
+_USUAL_PORT = 29500
 
 
 def config_file(here: Situation) -> str:
@@ -31,8 +32,30 @@ def gibibytes(here: Situation) -> str:
     )
 
 
+def interface(here: Situation) -> str | None:
+    return here.finding.details.get("interface")
+
+
+def port(here: Situation) -> str:
+    return here.finding.details.get("port", str(_USUAL_PORT))
+
+
+def other_port(here: Situation) -> str:
+    return str(_USUAL_PORT + 1 + (port(here) == str(_USUAL_PORT + 1)))
+
+
 def cause(here: Situation) -> str:
     return here.finding.id
 
 
-VALUES: tuple[Value, ...] = (config_file, edits, nvme_path, cores_per_rank, gibibytes, cause)
+VALUES: tuple[Value, ...] = (
+    config_file,
+    edits,
+    nvme_path,
+    cores_per_rank,
+    gibibytes,
+    interface,
+    port,
+    other_port,
+    cause,
+)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from opdoctor.model.arch import arch_list
+from opdoctor.model.collective import NAMES, Attempt
 from opdoctor.model.facts import (
     Compiler,
     Cpu,
@@ -162,6 +163,19 @@ def _cuda_rows(facts: Facts) -> Iterator[Row]:
         yield "Target archs", _told(target, lambda t: f"{arch_list(t.archs)} ({target.source})")
 
 
+def attempt_rows(attempts: Iterable[Attempt]) -> Iterator[tuple[str, str]]:
+    for attempt in attempts:
+        hung = all(mishap.hung for mishap in attempt.mishaps)
+        outcome = "passed" if attempt.passed else "hung" if hung else "failed"
+        how = (
+            f"with {attempt.changes}"
+            if attempt.settings
+            else f"on {counted(attempt.ranks, 'rank')}"
+        )
+        what = "" if attempt.settings else "all_reduce and all_gather "
+        yield NAMES[attempt.backend], f"{what}{outcome} {how}"
+
+
 def environment_rows(facts: Facts) -> Iterator[Row]:
     python, accelerator = facts.python, facts.accelerator
     yield "System", _told(facts.host, _host)
@@ -194,3 +208,4 @@ def environment_rows(facts: Facts) -> Iterator[Row]:
     yield "ninja", _told(facts.ninja, lambda ninja: f"{ninja.version}, {ninja.path}")
     yield "Accelerator", _told(accelerator, lambda chosen: f"{chosen.name} ({accelerator.source})")
     yield from _cuda_rows(facts)
+    yield from attempt_rows(facts.collectives.value or ())

@@ -13,7 +13,7 @@ from opdoctor.model.report import SCHEMA_VERSION, Report
 from opdoctor.model.request import Depth
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     if isinstance(value, Enum):
         return value.value
     if isinstance(value, Arch):
@@ -24,7 +24,7 @@ def _plain(value: Any) -> Any:
 
 
 def render_json(report: Report) -> str:
-    document = {"schema_version": SCHEMA_VERSION, **_plain(report)}
+    document = {"schema_version": SCHEMA_VERSION, **plain(report)}
     if report.depth is Depth.CHECK:  # any other report passes ops that it has not proven
         document["passed"] = report.passed
-    return json.dumps(document, default=_plain, indent=2) + "\n"
+    return json.dumps(document, default=plain, indent=2) + "\n"

@@ -29,9 +29,9 @@ def _of_op(op: Op, report: Report) -> Element:
     return case
 
 
-def _of_finding(finding: Finding, report: Report) -> Element:
+def case_of(finding: Finding, *, fails: bool) -> Element:
     case = Element("testcase", classname=f"findings.{finding.severity.value}", name=finding.id)
-    if finding in report.failures:
+    if fails:
         _failure(case, finding)
         return case
     if finding.waived:
@@ -42,12 +42,10 @@ def _of_finding(finding: Finding, report: Report) -> Element:
 
 def _cases(report: Report) -> Iterator[Element]:
     yield from (_of_op(op, report) for op in report.ops if op.needed)
-    yield from (_of_finding(finding, report) for finding in report.findings)
+    yield from (case_of(finding, fails=finding in report.failures) for finding in report.findings)
 
 
-def render_junit(report: Report) -> str:
-    # Some CI systems take a file with no test for a broken one.
-    cases = list(_cases(report)) or [Element("testcase", classname="job", name="needs no op")]
+def document(cases: list[Element]) -> str:
     counts = {
         "tests": str(len(cases)),
         "failures": str(sum(case.find("failure") is not None for case in cases)),
@@ -60,3 +58,9 @@ def render_junit(report: Report) -> str:
     # In ASCII, so that the declaration holds whatever the terminal's encoding.
     body = ElementTree.tostring(suites, encoding="us-ascii").decode()
     return f'<?xml version="1.0" encoding="utf-8"?>\n{body}\n'
+
+
+def render_junit(report: Report) -> str:
+    # Some CI systems take a file with no test for a broken one.
+    nothing = Element("testcase", classname="job", name="needs no op")
+    return document(list(_cases(report)) or [nothing])

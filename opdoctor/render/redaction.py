@@ -8,7 +8,7 @@ import getpass
 import os
 import re
 import socket
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any, TypeVar
 
 from opdoctor.model.report import Report
@@ -42,7 +42,7 @@ def _rewritten(value: Any, rewrite: Rewrite, kept: Container[str]) -> Any:
     """Rewrites every string in a tree of dataclasses, except those in `kept`."""
     if isinstance(value, str):
         return value if value in kept else rewrite(value)
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | list):
         return tuple(_rewritten(item, rewrite, kept) for item in value)
     if isinstance(value, Mapping):
         return {key: _rewritten(item, rewrite, kept) for key, item in value.items()}
@@ -68,8 +68,8 @@ def _secret_remover(environment: Mapping[str, str]) -> Rewrite:
     return remove
 
 
-def _own_names(environment: Mapping[str, str]) -> dict[str, str]:
-    hosts = [socket.gethostname()]
+def _own_names(environment: Mapping[str, str], others: Iterable[str]) -> dict[str, str]:
+    hosts = [socket.gethostname(), *others]
     hosts += [environment.get(n, "") for n in ("HOSTNAME", "SLURMD_NODENAME", "SLURM_SUBMIT_HOST")]
     users = [environment.get(n, "") for n in ("USER", "LOGNAME", "SUDO_USER", "USERNAME")]
     with contextlib.suppress(KeyError, OSError):
@@ -79,8 +79,8 @@ def _own_names(environment: Mapping[str, str]) -> dict[str, str]:
     return {name: mask for name, mask in names.items() if len(name) > 1 and name not in _ANONYMOUS}
 
 
-def _name_remover(environment: Mapping[str, str]) -> Rewrite:
-    masks = _own_names(environment)
+def _name_remover(environment: Mapping[str, str], hosts: Iterable[str]) -> Rewrite:
+    masks = _own_names(environment, hosts)
     home = os.path.expanduser("~")
     if len(home) > 1:
         masks[home] = "~"
@@ -94,10 +94,13 @@ def _name_remover(environment: Mapping[str, str]) -> Rewrite:
     return remove
 
 
-def redacted_tree(tree: Tree, identifiers: Container[str], *, names: bool) -> Tree:
+def redacted_tree(
+    tree: Tree, identifiers: Container[str], *, names: bool, hosts: Iterable[str] = ()
+) -> Tree:
     """Secrets always go. Names are optional, because commands need the real paths to work."""
-    for remover in (_secret_remover, _name_remover) if names else (_secret_remover,):
-        tree = _rewritten(tree, remover(os.environ), identifiers)
+    tree = _rewritten(tree, _secret_remover(os.environ), identifiers)
+    if names:
+        tree = _rewritten(tree, _name_remover(os.environ, hosts), identifiers)
     return tree
 
 

@@ -17,7 +17,16 @@ from opdoctor.render.printable import printable
 _WIDEST_NAME = 26
 _LONGEST_EVIDENCE = 400
 _LONGEST_CONSEQUENCE = 110
-_BUILD_ROWS = ("Python", "torch", "DeepSpeed", "C++ compiler", "Accelerator", "Target archs")
+_BUILD_ROWS = (
+    "Python",
+    "torch",
+    "DeepSpeed",
+    "C++ compiler",
+    "Accelerator",
+    "Target archs",
+    "gloo",
+    "NCCL",
+)
 _PROVIDER_TITLES = {"bundled": "Bundled ops", "deepspeed": "DeepSpeed's ops", "package": "Packages"}
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from opdoctor.model.report import Finding, Op, Part, Remedy, Report, Severity
@@ -136,6 +137,8 @@ def remedy_label(number: int, remedy: Remedy) -> str:
 
 
 def remedy_text(remedy: Remedy) -> str:
+    if remedy.verified:
+        remedy = replace(remedy, summary=f"{remedy.summary} (verified)")
     if remedy.cost:
         return f"{sentence(remedy.summary)} Cost: {remedy.cost}"
     return f"{remedy.summary}:" if remedy.commands else sentence(remedy.summary)

@@ -12,6 +12,7 @@ from opdoctor.model.trial import Observations, Provider, Stage, Step, Trial
 from opdoctor.model.units import listed
 from opdoctor.rules import (
     binaries,
+    collective,
     cuda_toolkit,
     deepspeed,
     extension_cache,
@@ -27,7 +28,7 @@ from opdoctor.rules.observed import of_the_stack, of_trial
 RULES = (
     *(*machine.RULES, *toolchain.RULES, *cuda_toolkit.RULES, *gpu.RULES),
     *(*deepspeed.RULES, *extension_cache.RULES, *binaries.RULES),
-    *(*settings.RULES, *resources.RULES),
+    *(*settings.RULES, *resources.RULES, *collective.RULES),
 )
 TRIAL_RULES = (*deepspeed.TRIAL_RULES, *extension_cache.TRIAL_RULES, *binaries.TRIAL_RULES)
 

@@ -1,0 +1,1 @@
+"""`opdoctor cluster`: the nodes of one launch, which meet over a TCPStore."""

@@ -1,0 +1,119 @@
+"""What the coordinator has the nodes try, once each has been checked."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from opdoctor.cluster import messages
+from opdoctor.cluster.duties import MOST_GPUS
+from opdoctor.cluster.messages import count, fields, items
+from opdoctor.cluster.network import Endpoint, is_loopback
+from opdoctor.cluster.rounds import Coordinator
+from opdoctor.model.collective import GLOO, INTERFACE, NCCL, Attempt
+from opdoctor.trials.collective import nccl_retries, until_one_passes
+from opdoctor.trials.progress import Progress
+
+
+@dataclass
+class Wiring:
+    """All by node."""
+
+    joining: dict[int, Endpoint] = field(default_factory=dict)  # on the master's network
+    gloo: dict[int, Endpoint] = field(default_factory=dict)  # where gloo listens
+    # Why a node could not connect to another, by the other and the address that was tried.
+    blocked: dict[tuple[int, str], dict[int, str]] = field(default_factory=dict)
+    attempts: list[Attempt] = field(default_factory=list)
+
+    def astray(self) -> list[int]:
+        """Those whose gloo is not on the master's network."""
+        return [
+            n
+            for n, own in self.joining.items()
+            if own.interface and own.address != self.gloo[n].address
+        ]
+
+    def blocked_to(self, node: int, end: Endpoint) -> Mapping[int, str]:
+        return self.blocked.get((node, end.address or ""), {})
+
+
+def _visit_each_other(coordinator: Coordinator, nodes: list[int], wiring: Wiring) -> None:
+    sources = (coordinator.hellos[node].source for node in nodes if node)
+    peer = next((source for source in sources if source and not is_loopback(source)), None)
+    located = coordinator.ask(nodes, {"task": "locate", "peer": peer}, "the network trial")
+    beacons: list[dict[str, Any]] = []
+    for node, answer in located.items():
+        ends = [messages.endpoint(fields(answer).get(key)) for key in ("joining", "gloo")]
+        wiring.joining[node], wiring.gloo[node] = ends
+        hello = coordinator.hellos[node]
+        for address in dict.fromkeys(end.address for end in ends):
+            if address and not is_loopback(address):
+                beacons.append(
+                    {"node": node, "address": address, "port": hello.port, "token": hello.token}
+                )
+    visited = coordinator.ask(nodes, {"task": "visit", "beacons": beacons}, "the network trial")
+    for node, failures in visited.items():
+        for at, reason in (pair for pair in items(failures) if len(items(pair)) == 2):
+            if beacons and count(at, len(beacons) - 1) == at:
+                target = beacons[count(at, len(beacons))]
+                failed = wiring.blocked.setdefault((target["node"], target["address"]), {})
+                failed[node] = messages.text(reason, 100)
+
+
+def try_the_network(
+    coordinator: Coordinator, checks: Mapping[int, Any], progress: Progress
+) -> Wiring:
+    wiring, nodes = Wiring(), sorted(checks)
+    gpus = {node: count(fields(checks[node]).get("gpus"), MOST_GPUS) for node in nodes}
+    is_alone = coordinator.launch.nodes == 1
+
+    def attempt(backend: str, settings: tuple[str, ...]) -> Attempt | None:
+        wanted = gpus if backend == NCCL else dict.fromkeys(nodes, 2 if is_alone else 1)
+        counts = {node: n for node, n in wanted.items() if n and node not in coordinator.lost}
+        if len(counts) < (1 if is_alone else 2):
+            return None
+        progress("cluster", f"{'retrying' if settings else 'trying'} a collective over {backend}")
+        listed = [counts.get(node, 0) for node in range(coordinator.launch.nodes)]
+        order = {"task": "collective", "backend": backend, "settings": settings, "counts": listed}
+        answers = coordinator.ask(
+            counts, order, "a collective", lambda answer: fields(answer).get("passed") is not True
+        )
+        lacking = [node for node, answer in answers.items() if fields(answer).get("lacks_backend")]
+        if lacking and backend == GLOO:
+            return None
+        gpus.update(dict.fromkeys(lacking, 0))
+        if lacking or len(answers) < len(counts):  # that was no trial of the others
+            return attempt(backend, settings)
+        failed = (
+            n for n, answer in sorted(answers.items()) if fields(answer).get("passed") is not True
+        )
+        mishaps = sorted((messages.mishap(n, answers[n]) for n in failed), key=lambda m: m.hung)
+        return Attempt(backend, settings, sum(listed), not mishaps, tuple(mishaps))
+
+    progress("cluster", "connecting each node to each other", brief=True)
+    _visit_each_other(coordinator, nodes, wiring)
+    # A retry costs a whole deadline, so none is made on a network that is seen to be blocked.
+    is_open = not any(wiring.blocked_to(node, end) for node, end in wiring.joining.items())
+    wiring.attempts += until_one_passes(
+        attempt, GLOO, [(INTERFACE,)] if wiring.astray() and is_open else []
+    )
+    retries = nccl_retries(several_gpus=max(gpus.values()) > 1, several_nodes=not is_alone)
+    wiring.attempts += until_one_passes(attempt, NCCL, retries if is_open else [])
+    return wiring
+
+
+def cache_sharers(
+    coordinator: Coordinator, features: Mapping[int, frozenset[str]]
+) -> dict[int, list[int]]:
+    """For each node, nodes with other CPU features that are seen to have the same op cache."""
+    if len(set(features.values())) < 2:
+        return {}
+    samples = {kind: node for node, kind in sorted(features.items(), reverse=True)}.values()
+    tokens = {coordinator.hellos[node].token: node for node in samples}
+    coordinator.ask(samples, {"task": "mark"}, "the cache trial")
+    seen = coordinator.ask(features, {"task": "look", "tokens": list(tokens)}, "the cache trial")
+    return {
+        node: [tokens[t] for t in messages.texts(found) if t in tokens]
+        for node, found in seen.items()
+    }

@@ -1,0 +1,128 @@
+"""This process's place in the launch, from the options or from the launcher's variables."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from opdoctor.cluster import hostlist
+from opdoctor.errors import InputError
+from opdoctor.model.request import MOST_RANKS
+
+DEFAULT_PORT = 29500
+_SLURM_PORTS = range(20000, 29000)  # below the ephemeral ones, and torch's default
+_HOW = (
+    "Start it with srun or torchrun, or on each node with --nnodes, --node-rank and --master-addr"
+)
+
+
+@dataclass(frozen=True)
+class Launch:
+    launcher: str  # options, torchrun, srun or variables
+    nodes: int
+    node: int
+    host: str
+    port: int
+    ranks: int  # processes in all
+    rank: int
+    leads: bool  # it is the one that checks its node
+    agent_has_store: bool = False  # torchrun already listens on the port
+    names: tuple[str, ...] = ()  # of all nodes, where the launcher tells
+
+    @property
+    def coordinates(self) -> bool:
+        return self.leads and self.node == 0
+
+    @property
+    def hosts_store(self) -> bool:
+        return self.coordinates and not self.agent_has_store
+
+    @property
+    def master(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+@dataclass(frozen=True)
+class Options:
+    nnodes: int | None = None
+    node_rank: int | None = None
+    master_addr: str | None = None
+    master_port: int | None = None
+
+
+def _number(variables: Mapping[str, str], *names: str) -> int | None:
+    for name in (name for name in names if variables.get(name)):
+        value = variables[name].strip()
+        if not (value.isascii() and value.isdigit() and len(value) < 12):
+            raise InputError(f"{name} is {variables[name]!r}, which is no whole number")
+        return int(value)
+    return None
+
+
+def _slurm_names(variables: Mapping[str, str], nodes: int) -> tuple[str, ...]:
+    name = "SLURM_STEP_NODELIST" if variables.get("SLURM_STEP_NODELIST") else "SLURM_JOB_NODELIST"
+    try:
+        return tuple(
+            hostlist.expand(variables.get(name) or variables.get("SLURM_NODELIST", ""), nodes)
+        )
+    except ValueError as error:
+        raise InputError(f"{name} cannot be read: {error}") from error
+
+
+def _place(options: Options, variables: Mapping[str, str]) -> tuple[str, int, int, int, int, int]:
+    """The launcher, nodes, node, ranks, rank and local rank."""
+    ranks, rank, local = (_number(variables, name) for name in ("WORLD_SIZE", "RANK", "LOCAL_RANK"))
+    if options.nnodes is not None or options.node_rank is not None:
+        nodes = options.nnodes or _number(variables, "NNODES", "SLURM_STEP_NUM_NODES")
+        node = options.node_rank
+        if node is None:
+            told = ("GROUP_RANK", "NODE_RANK", "JOB_COMPLETION_INDEX", "SLURM_NODEID")
+            node = 0 if nodes == 1 else _number(variables, *told)
+        if nodes is None or node is None:
+            raise InputError("--nnodes and --node-rank go together")
+        if local or _number(variables, "SLURM_LOCALID"):
+            raise InputError("with --nnodes, start one process on each node")
+        return "options", nodes, node, nodes, node, 0
+    if ranks is not None and rank is not None:
+        each = _number(variables, "LOCAL_WORLD_SIZE", "LOCAL_SIZE") or 1
+        nodes = _number(variables, "GROUP_WORLD_SIZE", "CROSS_SIZE") or ranks // each
+        node = _number(variables, "GROUP_RANK", "CROSS_RANK")
+        launcher = "torchrun" if "TORCHELASTIC_RUN_ID" in variables else "variables"
+        if node is None:
+            node, local = divmod(rank, each)
+        return launcher, nodes, node, ranks, rank, local or 0
+    # A batch script has most of a task's variables, but it runs on one node only.
+    if "SLURM_PROCID" in variables and (
+        "SLURM_STEP_ID" in variables or "SLURM_STEPID" in variables
+    ):
+        nodes = (
+            _number(variables, "SLURM_STEP_NUM_NODES", "SLURM_NNODES", "SLURM_JOB_NUM_NODES") or 1
+        )
+        ranks = _number(variables, "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS") or nodes
+        node, rank, local = (_number(variables, f"SLURM_{n}ID") for n in ("NODE", "PROC", "LOCAL"))
+        return "srun", nodes, node or 0, ranks, rank or 0, local or 0
+    raise InputError(f"no launcher was found. {_HOW}. For one machine, use `opdoctor check`")
+
+
+def find_launch(options: Options, variables: Mapping[str, str]) -> Launch:
+    """Raises InputError."""
+    launcher, nodes, node, ranks, rank, local = _place(options, variables)
+    if not (node < nodes <= ranks <= MOST_RANKS and rank < ranks):
+        raise InputError(f"node {node} of {nodes} cannot be: nodes are counted from 0")
+    names = _slurm_names(variables, nodes) if launcher == "srun" else ()
+    alone = "127.0.0.1" if nodes == 1 or node == 0 else None
+    host = options.master_addr or variables.get("MASTER_ADDR") or (names[0] if names else alone)
+    if not host:
+        raise InputError("give node 0's address with --master-addr")
+    port = options.master_port or _number(variables, "MASTER_PORT")
+    if port is None and launcher == "srun":  # so that jobs which share a node do not meet
+        job, step = (_number(variables, f"SLURM_{name}_ID") or 0 for name in ("JOB", "STEP"))
+        port = _SLURM_PORTS[(16 * job + step) % len(_SLURM_PORTS)]
+    if port is not None and not 0 < port < 65536:
+        raise InputError(f"MASTER_PORT is {port}. It must be from 1 to 65535")
+    port = port or DEFAULT_PORT
+    agent = variables.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
+    agent = agent and str(port) == variables.get("MASTER_PORT")
+    return Launch(
+        launcher, nodes, node, host.strip("[]"), port, ranks, rank, local == 0, agent, names
+    )

@@ -1,0 +1,115 @@
+"""Puts the merged report together."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from opdoctor.cluster import findings
+from opdoctor.cluster.findings import Fault
+from opdoctor.cluster.launch import Launch
+from opdoctor.cluster.merge import (
+    NodeReport,
+    group_nodes,
+    merged_findings,
+    read_report,
+    weakest_ops,
+)
+from opdoctor.errors import InputError
+from opdoctor.knowledge.catalogue import causes
+from opdoctor.model.cluster import ClusterFinding, ClusterReport, Node, NodeState
+from opdoctor.model.collective import Attempt
+from opdoctor.model.facts import Facts
+from opdoctor.model.request import Request
+from opdoctor.remedies.advice import remedies_for
+from opdoctor.remedies.situation import Situation
+from opdoctor.version import VERSION
+
+
+@dataclass
+class Harvest:
+    """All by node."""
+
+    reports: dict[int, NodeReport] = field(default_factory=dict)
+    refusals: dict[int, str] = field(default_factory=dict)
+    lost: dict[int, str] = field(default_factory=dict)
+    names: dict[int, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, answers: Mapping[int, Any]) -> Harvest:
+        harvest = cls()
+        for node, answer in answers.items():
+            try:
+                harvest.reports[node] = read_report(answer)
+            except InputError as error:
+                harvest.refusals[node] = str(error)
+        return harvest
+
+    def cpu_features(self) -> dict[int, frozenset[str]]:
+        """Of the nodes that build DeepSpeed's ops."""
+        profiles = {node: report.profile for node, report in self.reports.items()}
+        return {
+            node: frozenset(str(profile["cpu_features"]).split()) - {"none"}
+            for node, profile in profiles.items()
+            if "cpu_features" in profile and profile.get("deepspeed", "none") != "none"
+        }
+
+    def state(self, node: int) -> NodeState:
+        if node in self.lost or node in self.refusals:
+            return NodeState.MISSING
+        return NodeState.REPORTED if node in self.reports else NodeState.UNKNOWN
+
+
+def _finding(fault: Fault, request: Request) -> ClusterFinding:
+    diagnosis = fault.diagnosis
+    finding = ClusterFinding(
+        diagnosis.cause,
+        fault.severity,
+        diagnosis.summary.replace("node", "Node", diagnosis.summary.startswith("node")),
+        causes()[diagnosis.cause].consequence,
+        diagnosis.evidence,
+        details=diagnosis.details,
+        waived=diagnosis.cause in request.ignore,
+        nodes=fault.nodes,
+        fault=diagnosis.details.get("fault"),
+    )
+    # With no facts, because the remedy is for another machine than this one.
+    return replace(finding, remedies=remedies_for(Situation(Facts(), request, finding)))
+
+
+def _order(finding: ClusterFinding) -> tuple[bool, int, int]:
+    cause = causes().get(finding.id)
+    return finding.waived, finding.severity.rank, cause.rank if cause else len(causes())
+
+
+def cluster_report(
+    launch: Launch,
+    request: Request,
+    harvest: Harvest,
+    faults: Iterable[Fault] = (),
+    attempts: Iterable[Attempt] = (),
+) -> ClusterReport:
+    reports, groups = harvest.reports, group_nodes(harvest.reports)
+    faults = (
+        *findings.missing(harvest.lost),
+        *findings.unchecked(harvest.refusals),
+        *faults,
+        *findings.differing(groups),
+    )
+    found = (*merged_findings(reports), *(_finding(fault, request) for fault in faults))
+    names = {**harvest.names, **dict(enumerate(launch.names))}
+    return ClusterReport(
+        VERSION,
+        launch.launcher,
+        launch.node,
+        tuple(
+            Node(node, names.get(node) or None, harvest.state(node)) for node in range(launch.nodes)
+        ),
+        groups,
+        tuple(attempts),
+        reports[groups[0].nodes[0]].document["facts"] if groups else {},
+        weakest_ops(reports, launch.nodes),
+        tuple(sorted(found, key=_order)),
+        request.strict,
+    )

@@ -1,0 +1,160 @@
+"""The flow of one rank of `opdoctor cluster`."""
+
+from __future__ import annotations
+
+import os
+import socket
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from typing import Any
+
+from opdoctor.children import tasks
+from opdoctor.children.environment import job_environment
+from opdoctor.children.supervisor import Supervisor
+from opdoctor.children.tasks import Deadline
+from opdoctor.cluster import findings, inquiry, messages, network
+from opdoctor.cluster.duties import Duties
+from opdoctor.cluster.launch import Launch
+from opdoctor.cluster.report import Harvest, cluster_report
+from opdoctor.cluster.rounds import Coordinator, Leader, Rank
+from opdoctor.cluster.store import Store, StoreError
+from opdoctor.errors import InputError
+from opdoctor.model.cluster import ClusterReport
+from opdoctor.model.request import Request
+from opdoctor.model.trial import Step
+from opdoctor.probes.python import choose_python
+from opdoctor.trials.collective import IMPORT_SECONDS
+from opdoctor.trials.progress import Progress
+
+WAIT_SECONDS = 120
+_KNOCK_SECONDS = 2
+_WAITS_WHILE_CUT_OFF = 30
+_FAILED, _BAD_INPUT = 1, 2
+
+Verdict = tuple[int, str]  # the exit status, and the report's first line
+
+
+@dataclass(frozen=True)
+class Run:
+    launch: Launch
+    request: Request
+    refusal: str | None  # why this node cannot be checked, such as a config that it lacks
+    progress: Progress
+    publish: Callable[[ClusterReport], Verdict]
+
+    @property
+    def _seconds(self) -> float:
+        return self.request.time_for(WAIT_SECONDS)
+
+    def _python(self) -> str:
+        try:
+            return choose_python(self.request.python, os.environ).executable
+        except InputError:  # the check says so, and this one may be able to tell the others
+            return sys.executable
+
+    def take_part(self) -> Verdict:
+        """Raises InputError."""
+        python = self._python()
+        with Supervisor(job_environment(os.environ, python)) as supervisor:
+            store = Store(supervisor, python, self.launch, self._seconds)
+            if not self.launch.leads:
+                return self._follow(store)
+            request = replace(
+                self.request, in_cluster=True, nodes=self.request.nodes or self.launch.nodes
+            )
+            duties = Duties(supervisor, python, self.launch, request, self.refusal, self.progress)
+            try:
+                return self._lead(store, duties, tasks.start(duties.check))
+            finally:
+                duties.tidy()
+
+    def _connect(self, store: Store) -> None:
+        # Longer than any --timeout: a node's ranks and its check all import torch at once.
+        store.connect(max(self._seconds, IMPORT_SECONDS))
+
+    def _follow(self, store: Store) -> Verdict:
+        try:
+            self._connect(store)
+            rank = Rank(store, self.launch, self._seconds)
+            status, _ = _told(rank.await_verdict())
+        except StoreError as error:
+            # Its leader is cut off too, and must get to say why before the launcher ends it.
+            time.sleep(self._seconds)
+            self._linger(error)
+            return _FAILED, ""
+        rank.leave()
+        return status, ""
+
+    def _lead(self, store: Store, duties: Duties, check: Future[Any]) -> Verdict:
+        try:
+            self._connect(store)
+            if self.launch.coordinates:
+                return self._coordinate(
+                    Coordinator(store, self.launch, self._seconds, duties), duties, check
+                )
+            leader = Leader(store, self.launch, self._seconds, duties)
+            verdict = _told(leader.serve(check))
+        except StoreError as error:
+            return self._go_alone(error, check)
+        leader.leave()
+        return verdict
+
+    def _coordinate(self, coordinator: Coordinator, duties: Duties, check: Future[Any]) -> Verdict:
+        self.progress("cluster", f"checking {self.launch.nodes} nodes")
+        answers = coordinator.gather_checks(check)
+        harvest = Harvest.of(answers)
+        wiring = inquiry.try_the_network(coordinator, answers, self.progress)
+        features = harvest.cpu_features()
+        sharers = inquiry.cache_sharers(coordinator, features)
+        self.progress("cluster", None)
+        harvest.lost = coordinator.lost
+        harvest.names = {node: hello.name for node, hello in coordinator.hellos.items()}
+        faults = (*findings.of_the_network(wiring), *findings.poorer_cpus(features, sharers))
+        status, line = self.publish(
+            cluster_report(self.launch, self.request, harvest, faults, wiring.attempts)
+        )
+        if len(harvest.refusals) == self.launch.nodes:
+            status = _BAD_INPUT
+        coordinator.announce(status, line)
+        return status, ""
+
+    def _knock(self) -> str | None:
+        return network.knock(self.launch.host, self.launch.port, _KNOCK_SECONDS)
+
+    def _go_alone(self, error: StoreError, check: Future[Any]) -> Verdict:
+        knock = None if error.step is Step.IMPORT else self._knock()
+        harvest = Harvest.of({self.launch.node: check.result()})
+        harvest.names[self.launch.node] = socket.gethostname()
+        fault = findings.cut_off(self.launch, error, knock)
+        # No waiver can make up for a merged report that does not exist.
+        self.publish(
+            cluster_report(self.launch, replace(self.request, ignore=()), harvest, [fault])
+        )
+        self._linger(error)
+        return _FAILED, ""
+
+    def _linger(self, error: StoreError) -> None:
+        """With no torch it cannot ask whether the others are done, but it can watch the port."""
+        if error.step is not Step.IMPORT or self.launch.nodes == 1:
+            return
+        others_give_up = Deadline(self._seconds + 2 * _KNOCK_SECONDS)
+        # torchrun's port stays open whatever happens, and its agents do not kill one another.
+        patience = Deadline(
+            self._seconds * (1 if self.launch.agent_has_store else _WAITS_WHILE_CUT_OFF)
+        )
+        was_open = False
+        while patience.left:
+            is_open = self._knock() is None
+            if not is_open and (was_open or not others_give_up.left):
+                return
+            was_open |= is_open
+            time.sleep(1)
+
+
+def _told(verdict: Any) -> Verdict:
+    status = verdict.get("status")
+    is_known = type(status) is int and 0 <= status <= _BAD_INPUT
+    return status if is_known else _FAILED, messages.text(verdict.get("line"), 400)

@@ -1,0 +1,88 @@
+"""What failed collectives, and the retries that passed, say about the cause."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from opdoctor.model.collective import GLOO, INTERFACE, NAMES, NCCL, NO_P2P, Attempt
+from opdoctor.model.facts import Facts
+from opdoctor.model.report import Severity
+from opdoctor.model.request import Request
+from opdoctor.model.units import numbered
+from opdoctor.rules.diagnosis import Diagnosis
+
+NETWORK = "nccl-network"
+# What NCCL's own messages can show, and no retry cures.
+_DEEPER = (
+    *("shm-too-small", "memlock-too-low", "gpu-out-of-memory", "gpu-unavailable"),
+    *("driver-too-old", "kernel-arch-mismatch", "fabric-manager-down", "library-shadowing"),
+)
+_MOST_MISHAPS = 3
+
+
+def evidence_of(attempt: Attempt, *, with_nodes: bool) -> tuple[str, ...]:
+    nodes: dict[str, list[int]] = {}
+    for mishap in attempt.mishaps:
+        nodes.setdefault(f"{mishap.activity}: {mishap.message}", []).append(mishap.node)
+    places = {what: f" on {numbered('node', those)}" * with_nodes for what, those in nodes.items()}
+    lines = [f"{NAMES[attempt.backend]}{place}, {what}" for what, place in places.items()]
+    return tuple(lines[:_MOST_MISHAPS])
+
+
+def _deeper_causes(attempt: Attempt) -> Iterator[Diagnosis]:
+    # Imported here: --quick cannot afford the patterns.
+    from opdoctor.logs.reading import read_blocks
+
+    output = "\n".join(mishap.output for mishap in attempt.mishaps[:16])
+    seen = read_blocks({"": [output.encode(errors="replace")]}).sighted
+    lines = {s.signature.cause: s.line.text for s in seen if s.signature.severity == "error"}
+    for cause in filter(lines.__contains__, _DEEPER):
+        yield Diagnosis(
+            cause, f"{NAMES[attempt.backend]}'s first collective fails", (lines[cause],)
+        )
+
+
+def of_backend(attempts: Sequence[Attempt], backend: str, *, with_nodes: bool) -> list[Diagnosis]:
+    """With no severity yet. `fault` in the details tells the kinds of network fault apart."""
+    tried = [attempt for attempt in attempts if attempt.backend == backend]
+    if not tried or tried[0].passed:
+        return []
+    first, worked, name = tried[0], tried[-1].settings if tried[-1].passed else (), NAMES[backend]
+    deeper = list(_deeper_causes(first))
+    if deeper and not worked:
+        return deeper
+    gloo_works = any(attempt.backend == GLOO and attempt.passed for attempt in attempts)
+    fails = "hangs" if all(mishap.hung for mishap in first.mishaps) else "fails"
+    cause, fault = NETWORK, backend
+    summary = f"{name} {fails} at its first collective"
+    if worked == (INTERFACE,):
+        fault, summary = "interface", f"{name} {fails} on the network interface that it picks"
+    elif worked == (NO_P2P,):
+        cause, summary = "nccl-p2p", f"NCCL {fails} unless peer-to-peer transfers are off"
+    elif backend == NCCL and gloo_works:
+        summary = f"NCCL {fails} where gloo works"
+    retries = (f"with {a.changes} it {'passed' if a.passed else 'failed'}" for a in tried[1:])
+    details = {"backend": backend, "fault": fault, "worked": " ".join(worked)}
+    if all(a.passed for a in attempts if a.backend == GLOO) and gloo_works:
+        details["gloo"] = "works"
+    evidence = (*evidence_of(first, with_nodes=with_nodes), *retries)
+    return [*deeper, Diagnosis(cause, summary, evidence, details)]
+
+
+def severity_of(attempts: Sequence[Attempt], backend: str) -> Severity:
+    """A job on GPUs uses gloo only for a few side tasks, if at all."""
+    uses_nccl = any(attempt.backend == NCCL for attempt in attempts)
+    return Severity.WARNING if backend == GLOO and uses_nccl else Severity.ERROR
+
+
+def collectives(facts: Facts, request: Request) -> Iterator[Diagnosis]:
+    attempts = facts.collectives.value or ()
+    for backend in (NCCL, GLOO):  # where both fail, the first one's remedies are given
+        for diagnosis in of_backend(attempts, backend, with_nodes=False):
+            severity = severity_of(attempts, backend)
+            details = {**diagnosis.details, "interface": "lo"}
+            yield replace(diagnosis, details=details, otherwise=severity)
+
+
+RULES = (collectives,)

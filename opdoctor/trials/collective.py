@@ -1,0 +1,162 @@
+"""Tries collectives under a deadline of our own, since the libraries overrun theirs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from opdoctor.children.supervisor import Supervisor
+from opdoctor.children.tasks import Deadline
+from opdoctor.children.worker import Reply, run_worker
+from opdoctor.model.collective import (
+    GLOO,
+    INTERFACE,
+    NCCL,
+    NO_INFINIBAND,
+    NO_P2P,
+    Attempt,
+    Mishap,
+    variables_for,
+)
+from opdoctor.model.facts import NOT_PROBED, Fact, Facts, known, unknown
+from opdoctor.model.request import Depth, Request
+from opdoctor.model.trial import Ending, Failure, Step
+from opdoctor.trials.bench import Bench
+
+LOOPBACK = "lo"
+IMPORT_SECONDS = 300
+_SECONDS = {GLOO: 30, NCCL: 90}
+_KEPT_OUTPUT = 4000
+
+Try = Callable[[str, tuple[str, ...]], Attempt | None]  # None: it could not be tried
+
+
+class NoBackend(Exception):
+    """This torch was built without it."""
+
+
+@dataclass(frozen=True)
+class Share:
+    """One node's part in an attempt."""
+
+    backend: str
+    node: int
+    first: int
+    count: int
+    ranks: int
+
+
+def seconds_for(backend: str, ranks: int, request: Request) -> float:
+    return request.time_for(_SECONDS[backend] + ranks / 10)  # connecting takes longer for many
+
+
+def gpus_for_nccl(facts: Facts, request: Request) -> int:
+    nvidia = facts.nvidia.value
+    visible = len(nvidia.visible) if nvidia and facts.on_cuda and not request.no_device else 0
+    return min(visible, request.gpus or visible)
+
+
+def _mishap(node: int, failure: Failure) -> Mishap:
+    lines = [line.strip() for line in failure.output.splitlines()]
+    errors = [line for line in lines if re.search(r"^\w+(Error|Result): |NCCL WARN", line)]
+    hung = failure.ending is Ending.TIMEOUT
+    message = failure.last_words if hung or not errors else errors[0]
+    # Where in its own source a library was is no help.
+    message = re.sub(r"\[(enforce fail at )?[\w./-]+\.cc:\d+\] ?", "", message)[:300]
+    return Mishap(node, hung, failure.activity, message, failure.output[-_KEPT_OUTPUT:])
+
+
+def run_share(
+    supervisor: Supervisor,
+    python: str,
+    request: Request,
+    share: Share,
+    meeting: Mapping[str, Any],
+    variables: Mapping[str, str],
+    deadline: Deadline,
+) -> Mishap | None:
+    """`deadline` is restarted once every rank is there. Raises NoBackend."""
+    seconds, started = seconds_for(share.backend, share.ranks, request), False
+
+    def start_the_clock(reply: Reply, _: str) -> None:
+        nonlocal started
+        if not started and Step.RUN in reply.steps:
+            started = True
+            deadline.restart(seconds)
+
+    arguments = {**vars(share), "meeting": meeting, "seconds": 2 * seconds}
+    del arguments["node"]
+    quiet = supervisor.environment.get("NCCL_DEBUG", "").upper() not in ("INFO", "TRACE")
+    reply = run_worker(
+        supervisor,
+        python,
+        "collective.run",
+        arguments,
+        deadline,
+        variables={**variables, **({"NCCL_DEBUG": "WARN"} if quiet else {})},
+        on_news=start_the_clock,
+    )
+    if reply.data.get("lacks_backend"):
+        raise NoBackend
+    return _mishap(share.node, reply.failure) if reply.failure else None
+
+
+def until_one_passes(
+    attempt: Try, backend: str, retries: list[tuple[str, ...]]
+) -> Iterator[Attempt]:
+    for settings in ((), *retries):
+        if (tried := attempt(backend, settings)) is None:
+            return
+        yield tried
+        if tried.passed:
+            return
+
+
+def nccl_retries(*, several_gpus: bool, several_nodes: bool) -> list[tuple[str, ...]]:
+    """The likeliest first."""
+    within = [NO_P2P] if several_gpus else []
+    between = [INTERFACE, NO_INFINIBAND]
+    singly = [*between, *within] if several_nodes else [*within, *between]
+    return [*((setting,) for setting in singly), tuple(sorted(singly))]
+
+
+def try_on_this_machine(bench: Bench) -> Fact[tuple[Attempt, ...]]:
+    """A job's first collective has been seen to hang with a single GPU."""
+    request, python = bench.request, bench.python
+    is_wanted = request.depth is Depth.DEEP or (request.depth is Depth.CHECK and request.config)
+    if not is_wanted or request.no_device or request.in_cluster or bench.excuse():
+        return NOT_PROBED
+    if not (python and bench.facts.torch_import.value):
+        return unknown("torch does not import")
+    gpus = gpus_for_nccl(bench.facts, request)
+
+    def attempt(backend: str, settings: tuple[str, ...]) -> Attempt | None:
+        bench.progress(
+            backend,
+            "retrying a collective" if settings else "trying a collective",
+            brief=not settings,
+        )
+        ranks = gpus if backend == NCCL else 2
+        try:
+            mishap = run_share(
+                bench.supervisor,
+                python,
+                request,
+                Share(backend, 0, 0, ranks, ranks),
+                {"file": str(bench.supervisor.folder("collective") / "store")},
+                variables_for(backend, settings, LOOPBACK),
+                Deadline(request.time_for(IMPORT_SECONDS)),
+            )
+        except (NoBackend, OSError):
+            return None
+        finally:
+            bench.progress(backend, None)
+        return Attempt(backend, settings, ranks, mishap is None, (mishap,) if mishap else ())
+
+    attempts = list(until_one_passes(attempt, GLOO, [(INTERFACE,)]))
+    if gpus:
+        retries = nccl_retries(several_gpus=gpus > 1, several_nodes=False)
+        attempts += until_one_passes(attempt, NCCL, retries)
+    return known(tuple(attempts), "ranks on this machine") if attempts else unknown("no backend")
