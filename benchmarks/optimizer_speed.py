@@ -17,6 +17,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -96,13 +97,27 @@ def show(case: str, times: dict[str, list[float]]) -> None:
         print(f"  {name:10}{statistics.median(theirs):10.1f} ms{versus}", flush=True)
 
 
-def race(case: str, steps: dict[str, Step], rounds: int) -> None:
+def with_new_gradients(optimizer: Any) -> Step:
+    """As after zero_grad() and a backward pass."""
+
+    def renew() -> None:
+        for param in optimizer.param_groups[0]["params"]:
+            param.grad = param.grad.clone()
+
+    return renew
+
+
+def race(
+    case: str, steps: dict[str, Step], rounds: int, before: dict[str, Step] | None = None
+) -> None:
     times: dict[str, list[float]] = {name: [] for name in steps}
     chance = random.Random(0)
     for step in [*steps.values()] * 2:
         step()
     for _ in range(rounds):
         for name in chance.sample(list(steps), len(steps)):
+            if before:
+                before[name]()
             times[name].append(timed(steps[name]))
     show(case, times)
 
@@ -139,6 +154,11 @@ def main() -> None:
         ours = {OURS: makers[OURS](parameters(1, LARGE, "bfloat16")).step}
         race("The same with bf16 gradients and weights", ours | offload, options.rounds)
         race(f"{MANY} tensors of {SMALL}", on(MANY, SMALL), 5 * options.rounds)
+        made = {name: make(parameters(MANY, SMALL)) for name, make in makers.items()}
+        steps, renewals = (
+            {n: f(o) for n, o in made.items()} for f in (attrgetter("step"), with_new_gradients)
+        )
+        race("The same with gradients that move", steps, 5 * options.rounds, renewals)
 
 
 if __name__ == "__main__":

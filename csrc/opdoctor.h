@@ -62,11 +62,20 @@ OD_EXPORT const char* od_last_error(void);
 /* CPU optimizers */
 OD_EXPORT int od_cpu_has_variant(int32_t variant);
 OD_EXPORT int od_cpu_step(const od_cpu_job* job);
+OD_EXPORT int od_cpu_check_many(const od_cpu_entry* entries, int64_t count, const od_hyper* hyper);
 /* Adds 1 to each entry's `steps`, which stands in for hyper->step. An error changes nothing. */
 OD_EXPORT int od_cpu_step_many(const od_cpu_entry* entries, int64_t count, const od_hyper* hyper,
                                const od_cpu_options* options);
 /* An od_tile_producer whose context is an od_cpu_job. It writes to `tile`, not tensor.copy. */
 OD_EXPORT int od_cpu_step_tile(void* job, int64_t start, int64_t count, void* tile);
+
+typedef void* (*od_list_item)(void* list, intptr_t index); /* PyList_GetItem */
+/* For each tensor in a Python list, its address and a hash of its dtype, device, shape and strides.
+ * `hints` has two addresses for each, which are only prefetched. Needs the interpreter's lock, and
+ * OD_FAILED leaves a Python exception set. */
+OD_EXPORT int od_describe(const void* dlpack_exchange_api, od_list_item item, void* list,
+                          int64_t count, const uintptr_t* hints, uint64_t* addresses,
+                          uint64_t* layouts);
 
 /* CUDA copy-back */
 typedef int (*od_tile_producer)(void* context, int64_t start, int64_t count, void* tile);

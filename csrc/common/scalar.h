@@ -59,6 +59,11 @@ struct Scalar {
         return float_of(uint32_t(*from) << 16);
     }
 
+    // Of a NaN it may make anything.
+    static OD_INLINE float round_bf16(float value) {
+        return float_of(shift_rounding(bits_of(value), 16) << 16);
+    }
+
     static OD_INLINE void store_bf16(uint16_t* to, float value) {
         const uint32_t bits = bits_of(value);
         const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;  // rounding could make it infinite

@@ -39,13 +39,11 @@ OD_INLINE typename Lanes::Vector load_weight(const od_tensor& tensor, int64_t at
     if (!tensor.current) return weight;
     const typename Lanes::Vector current = load_as<Lanes>(tensor.copy_dtype, tensor.current, at);
     if (tensor.copy_dtype == OD_FP32) return current;
+    if (tensor.copy_dtype == OD_BF16)
+        return Lanes::if_equal(Lanes::round_bf16(weight), current, weight);
     uint16_t rounded[Lanes::width];
-    if (tensor.copy_dtype == OD_FP16) {
-        Lanes::store_fp16(rounded, weight);
-        return Lanes::if_equal(Lanes::load_fp16(rounded), current, weight);
-    }
-    Lanes::store_bf16(rounded, weight);
-    return Lanes::if_equal(Lanes::load_bf16(rounded), current, weight);
+    Lanes::store_fp16(rounded, weight);
+    return Lanes::if_equal(Lanes::load_fp16(rounded), current, weight);
 }
 
 // Updates Lanes::width elements from `at`. AdamW is OD_ADAM with other coefficients.

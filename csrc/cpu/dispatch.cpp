@@ -94,29 +94,32 @@ int default_threads() { return 1; }
 void own_team(void (*work)(void*), void* context, unsigned, unsigned) { work(context); }
 #endif
 
-int check_entry(const od_cpu_entry& entry, int32_t rule) {
-    if (entry.steps && !(*entry.steps >= 0 && *entry.steps < 1e18f))
-        return fail(OD_BAD_ARGUMENT, "a tensor's count of steps is %g", double(*entry.steps));
-    return check_tensor(entry.tensor, rule);
-}
-
 }  // namespace
 
 int od_cpu_has_variant(int32_t variant) { return kernel_for(variant) != nullptr; }
 
+int od_cpu_check_many(const od_cpu_entry* entries, int64_t count, const od_hyper* hyper) {
+    if (!hyper || (count > 0 && !entries)) return fail(OD_BAD_ARGUMENT, "no job");
+    for (int64_t index = 0; index < count; ++index) {
+        const float* const steps = entries[index].steps;
+        if (steps && !(*steps >= 0 && *steps < 1e18f))
+            return fail(OD_BAD_ARGUMENT, "a tensor's count of steps is %g", double(*steps));
+        if (const int status = check_tensor(entries[index].tensor, hyper->rule)) return status;
+    }
+    return check_hyper(*hyper);
+}
+
 int od_cpu_step_many(const od_cpu_entry* entries, int64_t count, const od_hyper* hyper,
                      const od_cpu_options* options) {
-    if (!hyper || !options || (count > 0 && !entries)) return fail(OD_BAD_ARGUMENT, "no job");
-    if (const int status = check_hyper(*hyper)) return status;
+    if (!options) return fail(OD_BAD_ARGUMENT, "no job");
+    if (const int status = od_cpu_check_many(entries, count, hyper)) return status;
     Kernel* const kernel = kernel_for(options->variant);
     if (!kernel) return fail(OD_UNSUPPORTED, "this CPU cannot run variant %d", options->variant);
     int64_t length = 0;
     for (int64_t index = 0; index < count; ++index) {
-        if (const int status = check_entry(entries[index], hyper->rule)) return status;
         length += aligned(entries[index].tensor.length);
-    }
-    for (int64_t index = 0; index < count; ++index)
         if (entries[index].steps) ++*entries[index].steps;
+    }
 
     const int wanted = options->threads > 0 ? options->threads : default_threads();
     const int64_t threads = smaller(wanted, length / min_elements_per_thread);

@@ -17,11 +17,28 @@ typedef Scalar Lanes;
 
 namespace {
 
+// In elements. The CPU's own prefetcher stops at each page, and keeps up with too few streams.
+const int64_t prefetch_distance = 384, floats_per_line = 16;
+
+// Past the end of a buffer this does no harm.
+OD_INLINE void prefetch(const void* buffer, int64_t at, int32_t dtype = OD_FP32) {
+    const uintptr_t offset = uintptr_t((at + prefetch_distance) * element_bytes(dtype));
+    __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(buffer) + offset));
+}
+
 // By value: the compiler can then keep pointers and constants in registers across stores.
 template <od_rule rule>
-void sweep(const od_tensor tensor, const Coefficients coefficients) {
-    for (int64_t at = 0; at < tensor.length; at += Lanes::width)
+OD_INLINE void sweep(const od_tensor tensor, const Coefficients coefficients) {
+    for (int64_t at = 0; at < tensor.length; at += Lanes::width) {
+        if (at % floats_per_line == 0) {
+            prefetch(tensor.weights, at);
+            prefetch(tensor.grads, at, tensor.grad_dtype);
+            if (rule != OD_ADAGRAD) prefetch(tensor.momentum, at);
+            if (rule != OD_LION) prefetch(tensor.squares, at);
+            if (tensor.copy) prefetch(tensor.copy, at, tensor.copy_dtype);
+        }
         update<Lanes, rule>(tensor, coefficients, at);
+    }
 }
 
 __attribute__((noinline)) void sweep_whole_vectors(int32_t rule, const od_tensor& tensor,

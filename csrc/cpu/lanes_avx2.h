@@ -36,11 +36,15 @@ struct Lanes {
         const __m256i wide = _mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i*)from));
         return _mm256_castsi256_ps(_mm256_slli_epi32(wide, 16));
     }
-    static OD_INLINE void store_bf16(uint16_t* to, Vector value) {
+    static OD_INLINE Vector round_bf16(Vector value) {
         const __m256i bits = _mm256_castps_si256(value);
         const __m256i odd = _mm256_and_si256(_mm256_srli_epi32(bits, 16), _mm256_set1_epi32(1));
         const __m256i bias = _mm256_add_epi32(odd, _mm256_set1_epi32(0x7fff));
-        const __m256i rounded = _mm256_srli_epi32(_mm256_add_epi32(bits, bias), 16);
+        const __m256i biased = _mm256_add_epi32(bits, bias);
+        return _mm256_castsi256_ps(_mm256_and_si256(biased, _mm256_set1_epi32(~0xffff)));
+    }
+    static OD_INLINE void store_bf16(uint16_t* to, Vector value) {
+        const __m256i rounded = _mm256_srli_epi32(_mm256_castps_si256(round_bf16(value)), 16);
         const __m256i is_nan = _mm256_castps_si256(_mm256_cmp_ps(value, value, _CMP_UNORD_Q));
         const __m256i wide = _mm256_blendv_epi8(rounded, _mm256_set1_epi32(0x7fc0), is_nan);
         _mm_storeu_si128((__m128i*)to, _mm_packus_epi32(_mm256_castsi256_si128(wide),

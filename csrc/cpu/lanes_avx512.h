@@ -36,11 +36,15 @@ struct Lanes {
         const __m512i wide = _mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i*)from));
         return _mm512_castsi512_ps(_mm512_slli_epi32(wide, 16));
     }
-    static OD_INLINE void store_bf16(uint16_t* to, Vector value) {
+    static OD_INLINE Vector round_bf16(Vector value) {
         const __m512i bits = _mm512_castps_si512(value);
         const __m512i odd = _mm512_and_si512(_mm512_srli_epi32(bits, 16), _mm512_set1_epi32(1));
         const __m512i bias = _mm512_add_epi32(odd, _mm512_set1_epi32(0x7fff));
-        const __m512i rounded = _mm512_srli_epi32(_mm512_add_epi32(bits, bias), 16);
+        const __m512i biased = _mm512_add_epi32(bits, bias);
+        return _mm512_castsi512_ps(_mm512_and_si512(biased, _mm512_set1_epi32(~0xffff)));
+    }
+    static OD_INLINE void store_bf16(uint16_t* to, Vector value) {
+        const __m512i rounded = _mm512_srli_epi32(_mm512_castps_si512(round_bf16(value)), 16);
         const __mmask16 is_nan = _mm512_cmp_ps_mask(value, value, _CMP_UNORD_Q);
         const __m512i wide = _mm512_mask_mov_epi32(rounded, is_nan, _mm512_set1_epi32(0x7fc0));
         _mm256_storeu_si256((__m256i*)to, _mm512_cvtepi32_epi16(wide));

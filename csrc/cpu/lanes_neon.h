@@ -35,12 +35,16 @@ struct Lanes {
     static OD_INLINE Vector load_bf16(const uint16_t* from) {
         return vreinterpretq_f32_u32(vshll_n_u16(vld1_u16(from), 16));
     }
-    static OD_INLINE void store_bf16(uint16_t* to, Vector value) {
+    static OD_INLINE Vector round_bf16(Vector value) {
         const uint32x4_t bits = vreinterpretq_u32_f32(value);
         const uint32x4_t odd = vandq_u32(vshrq_n_u32(bits, 16), vdupq_n_u32(1));
         const uint32x4_t biased = vaddq_u32(bits, vaddq_u32(odd, vdupq_n_u32(0x7fff)));
+        return vreinterpretq_f32_u32(vandq_u32(biased, vdupq_n_u32(0xffff0000)));
+    }
+    static OD_INLINE void store_bf16(uint16_t* to, Vector value) {
+        const uint32x4_t rounded = vreinterpretq_u32_f32(round_bf16(value));
         const uint32x4_t is_number = vceqq_f32(value, value);
-        vst1_u16(to, vshrn_n_u32(vbslq_u32(is_number, biased, vdupq_n_u32(0x7fc00000)), 16));
+        vst1_u16(to, vshrn_n_u32(vbslq_u32(is_number, rounded, vdupq_n_u32(0x7fc00000)), 16));
     }
 };
 

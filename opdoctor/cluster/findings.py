@@ -144,6 +144,11 @@ def of_the_network(wiring: Wiring) -> Iterator[Fault]:
     is_elsewhere = not failed and len(wiring.astray()) == len(wiring.joining)
     yield from () if is_elsewhere else ports
     wrong = [node for node in wiring.astray() if _what_is_wrong(wiring, node)]
+    if len(firsts) == 1 and not failed and len(wiring.joining) > 1:  # gloo is the job's backend
+        reason = "gloo passed only because of which side happens to open each connection"
+        details = {"backend": GLOO, "fault": "interface"}
+        fault = Fault((), Diagnosis(NETWORK, "", (reason,), details), Severity.WARNING)
+        yield from _per_interface(wiring, wrong, fault)
     for first in failed:
         for diagnosis in collective.of_backend(attempts, first.backend, with_nodes=True):
             loud = [m.node for m in first.mishaps if not m.hung] or [m.node for m in first.mishaps]

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import repeat
+from operator import attrgetter, is_
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
 from opdoctor.optim import state as states
-from opdoctor.optim.batch import Batch
 from opdoctor.optim.kernel import kernel
-from opdoctor.optim.routes import Routes, check_param
+from opdoctor.optim.plan import Plan, Stepped, check_param
+from opdoctor.optim.staging import step_staged
 from opdoctor.optim.state import Moments, State
 from opdoctor.workers import abi
 
@@ -44,6 +46,19 @@ def _name(group: Group, number: int, index: int) -> str:
     return f"parameter {names[index] if index < len(names) else f'{index} of group {number}'}"
 
 
+def _run(plan: Plan, stepped: Stepped, hyper: abi.Hyper) -> None:
+    for turn in plan.turns:
+        kernel().step_many(*turn.entries, hyper)
+        triples = [(stepped.params[at], stepped.grads[at], stepped.state[at]) for at in turn.staged]
+        step_staged(triples, stepped.moments, hyper)
+    # So that autograd refuses a graph which saved the old weights, as after torch's step.
+    try:
+        torch.autograd.graph.increment_version(stepped.params)
+    except (RuntimeError, TypeError):  # older releases take one at a time
+        for param in stepped.params:
+            torch.autograd.graph.increment_version(param)
+
+
 @dataclass(frozen=True)
 class _Shielded:
     """torch would cast loaded state to each parameter's dtype and device, but not inside this."""
@@ -54,7 +69,7 @@ class _Shielded:
 class CPUOptimizer(torch.optim.Optimizer):
     def __init__(self, params: Params, defaults: Group) -> None:
         self._check_settings(defaults)
-        self._routes = Routes()
+        self._plans: dict[int, Plan] = {}  # by group. ZeRO shows one group at a time.
         super().__init__(params, defaults)
         kernel()  # so that a machine which cannot build it fails before the first batch
 
@@ -85,17 +100,25 @@ class CPUOptimizer(torch.optim.Optimizer):
         """GradScaler refuses to unscale fp16 gradients, so then the kernel does it, in fp32."""
         return any(p.dtype is torch.float16 for group in self.param_groups for p in group["params"])
 
-    def _batch(self, number: int, group: Group, scale: float) -> Batch:
-        every_grad = [param.grad for param in group["params"]]
-        places = [at for at, grad in enumerate(every_grad) if grad is not None]
-        params, grads = [group["params"][at] for at in places], [every_grad[at] for at in places]
+    def _prepare(self, number: int, group: Group, scale: float) -> tuple[Plan, Stepped, abi.Hyper]:
+        params, grads = group["params"], list(map(attrgetter("grad"), group["params"]))
+        places: Sequence[int] = range(len(params))
+        if any(map(is_, grads, repeat(None))):
+            places = [at for at, grad in enumerate(grads) if grad is not None]
+            params, grads = [params[at] for at in places], [grads[at] for at in places]
         state = list(map(self.state.__getitem__, params))
-        hyper, moments = self._hyper(group), self._moments(group)
-        hyper.step, hyper.grad_scale = 1, -scale if group.get("maximize") else scale
-        routes = self._routes.find(
-            params, grads, state, moments, lambda at: _name(group, number, places[at])
+        stepped, hyper = (
+            Stepped(list(params), grads, state, self._moments(group)),
+            self._hyper(group),
         )
-        return Batch(params, grads, state, routes, moments, hyper)
+        hyper.step, hyper.grad_scale = 1, -scale if group.get("maximize") else scale
+        plan = self._plans.get(id(group))
+        if not (plan and plan.renew(stepped)):
+            plan = self._plans[id(group)] = Plan(
+                stepped, lambda at: _name(group, number, places[at])
+            )
+        kernel().check_many(*plan.turns[0].entries, hyper)
+        return plan, stepped, hyper
 
     @torch._disable_dynamo
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -106,12 +129,14 @@ class CPUOptimizer(torch.optim.Optimizer):
         if found_inf is not None and float(found_inf):
             return loss
         scale = 1 if grad_scale is None else 1 / float(grad_scale)
-        self._routes.forget_beyond(2 * len(self.state))
+        if len(self._plans) > len(self.state) + len(self.param_groups):  # of groups that are gone
+            self._plans.clear()
         with torch.no_grad():
             # Every group is checked before any is stepped, so that an error changes no weight.
-            batches = [self._batch(n, group, scale) for n, group in enumerate(self.param_groups)]
-            for batch in batches:
-                batch.run()
+            for each in [
+                self._prepare(n, group, scale) for n, group in enumerate(self.param_groups)
+            ]:
+                _run(*each)
         return loss
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -144,5 +169,5 @@ class CPUOptimizer(torch.optim.Optimizer):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._routes = Routes()
+        self._plans = {}
         self.state.update({k: v.state for k, v in self.state.items() if isinstance(v, _Shielded)})

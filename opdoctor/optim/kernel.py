@@ -46,6 +46,9 @@ class Kernel:
         threads = torch.get_num_threads() if self._team else 1
         return abi.CpuOptions(abi.VARIANTS[self.variant], threads, self._team)
 
+    def check_many(self, entries: int, count: int, hyper: abi.Hyper) -> None:
+        self._call("od_cpu_check_many", entries, count, ctypes.byref(hyper))
+
     def step_many(self, entries: int, count: int, hyper: abi.Hyper) -> None:
         self._call("od_cpu_step_many", entries, count, *map(ctypes.byref, (hyper, self.options)))
 

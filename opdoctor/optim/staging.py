@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from opdoctor.optim import tensors
-from opdoctor.optim.kernel import DTYPES, kernel
+from opdoctor.optim.kernel import kernel
 from opdoctor.optim.links import CudaLink, HostLink, Slot
-from opdoctor.optim.state import MASTER, STEP, Moments, State, addresses
+from opdoctor.optim.state import STEP, Moments, State, described
 from opdoctor.workers import abi
 
 Triple = tuple[Tensor, Tensor, State]  # a parameter, its gradient and its state
@@ -31,19 +31,12 @@ def _fetched(
 ) -> Iterator[tuple[Slot, Tensor, abi.CpuJob]]:
     for param, grad, state in triples:
         order, start = tensors.order_of(param), 0
-        state[STEP].data.add_(1)  # unseen, as the kernel counts, or its route would be forgotten
+        state[STEP] += 1
         both = (tensors.pieces(t.detach().permute(order), link.capacity) for t in (param, grad))
         for weights, grads in zip(*both, strict=True) if param.numel() else ():
             slot = link.fetch(weights, grads)
-            roles = ("copy", "current") if MASTER in state else ("weights",)
-            tensor = abi.Tensor(
-                **dict.fromkeys(roles, slot.weights.data_ptr()),
-                **addresses(state, moments, start),
-                grads=slot.grads.data_ptr(),
-                length=weights.numel(),
-                grad_dtype=DTYPES[grads.dtype],
-                copy_dtype=DTYPES[weights.dtype],
-            )
+            at = slot.weights.data_ptr(), slot.grads.data_ptr()
+            tensor = described(state, moments, weights, grads, at, start)
             job = abi.CpuJob(tensor, hyper, kernel().options)
             job.hyper.step = int(state[STEP])
             yield slot, weights, job

@@ -9,7 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from opdoctor.optim.kernel import DTYPES
 from opdoctor.optim.tensors import check_readable, host_floats_like, is_dense, is_on_gpu, order_of
+from opdoctor.workers import abi
 
 State = MutableMapping[str, Any]
 # For each key that a rule keeps: its field in od_tensor, and its first value.
@@ -19,13 +21,17 @@ STEP, MASTER = "step", "master_weights"
 _ADVICE = "Load the state that was saved for this model and optimizer, or clear it."
 
 
-def _counter(value: object, name: str) -> Tensor:
+def _count(value: object, name: str) -> float:
     try:
         count = float(value)  # type: ignore[arg-type]
     except (TypeError, ValueError, RuntimeError):
         count = math.nan
     if not 0 <= count < 1e18:
         raise ValueError(f"The step count of {name} is {value!r}. {_ADVICE}")
+    return count
+
+
+def _counter(count: float) -> Tensor:
     return torch.tensor(count, dtype=torch.float32, device="cpu")
 
 
@@ -51,12 +57,12 @@ def adopted(saved: Mapping[str, Any], param: Tensor, moments: Moments, name: str
     keys = _check(saved, param, moments, name)
     counts = len(moments) > 1 or STEP in saved  # only Adam cannot do without
     copies = {key: host_floats_like(param).copy_(saved[key].detach()) for key in keys}
-    return {**saved, **copies, STEP: _counter(saved.get(STEP) if counts else 0, name)}
+    return {**saved, **copies, STEP: _counter(_count(saved.get(STEP), name) if counts else 0)}
 
 
 def start(state: State, param: Tensor, moments: Moments) -> None:
     made = {key: host_floats_like(param).fill_(first) for key, (_, first) in moments.items()}
-    state.update({STEP: _counter(0, ""), **made})
+    state.update({STEP: _counter(0), **made})
 
 
 def settle(state: State, param: Tensor, moments: Moments, name: str) -> None:
@@ -72,9 +78,9 @@ def settle(state: State, param: Tensor, moments: Moments, name: str) -> None:
             state[key] = host_floats_like(param).copy_(kept)
 
     step: Any = state.get(STEP)
-    counter = _counter(step, name)
+    count = _count(step, name)
     if type(step) is not Tensor or step.dtype is not torch.float32 or not step.is_cpu:
-        state[STEP] = counter
+        state[STEP] = _counter(count)
 
     if param.dtype is torch.float32 and not is_on_gpu(param):
         state.pop(MASTER, None)
@@ -82,8 +88,22 @@ def settle(state: State, param: Tensor, moments: Moments, name: str) -> None:
         state[MASTER] = host_floats_like(param).copy_(param)
 
 
-def addresses(state: State, moments: Moments, start: int = 0) -> dict[str, int]:
-    """By od_tensor field."""
+def described(
+    state: State,
+    moments: Moments,
+    weights: Tensor,
+    grads: Tensor,
+    at: tuple[int, int],
+    start: int = 0,
+) -> abi.Tensor:
+    """For weights and gradients like these at those addresses, and the state from `start` on."""
     keys = {field: key for key, (field, _) in moments.items()}
     keys |= {"weights": MASTER} if MASTER in state else {}
-    return {field: state[key].data_ptr() + 4 * start for field, key in keys.items()}
+    return abi.Tensor(
+        **dict.fromkeys(("copy", "current") if MASTER in state else ("weights",), at[0]),
+        **{field: state[key].data_ptr() + 4 * start for field, key in keys.items()},
+        grads=at[1],
+        length=weights.numel(),
+        grad_dtype=DTYPES[grads.dtype],
+        copy_dtype=DTYPES[weights.dtype],
+    )

@@ -22,15 +22,21 @@ def is_on_gpu(tensor: Tensor) -> bool:
 
 
 def order_of(tensor: Tensor) -> Order:
-    return tuple(sorted(range(tensor.dim()), key=tensor.stride, reverse=True))
+    plain = range(tensor.dim())
+    return tuple(
+        plain if tensor.is_contiguous() else sorted(plain, key=tensor.stride, reverse=True)
+    )
 
 
 def is_dense(tensor: Tensor, order: Order) -> bool:
-    return bool(tensor.permute(order).is_contiguous())
+    is_plain = order == tuple(range(len(order)))
+    return bool((tensor if is_plain else tensor.permute(order)).is_contiguous())
 
 
 def _extent(tensor: Tensor) -> int:
     """In bytes, from the start of its storage."""
+    if tensor.is_contiguous():
+        return int((tensor.storage_offset() + tensor.numel()) * tensor.element_size())
     last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
     return int((tensor.storage_offset() + last + 1) * tensor.element_size())
 
@@ -69,7 +75,9 @@ def check_steppable(tensor: Tensor, name: str) -> None:
 
 
 def repeats_elements(tensor: Tensor) -> bool:
-    return any(n > 1 and not step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return not tensor.is_contiguous() and any(
+        n > 1 and not step for n, step in zip(tensor.shape, tensor.stride(), strict=True)
+    )
 
 
 def _prefer_huge_pages(tensor: Tensor) -> None:
@@ -85,7 +93,7 @@ def _prefer_huge_pages(tensor: Tensor) -> None:
 def host_floats_like(param: Tensor) -> Tensor:
     """Uninitialised, and in the parameter's order, so that both can be swept as flat arrays."""
     strides, step = [0] * param.dim(), 1
-    for dimension in reversed(range(param.dim()) if param.is_contiguous() else order_of(param)):
+    for dimension in reversed(order_of(param)):
         strides[dimension], step = step, step * max(1, param.shape[dimension])
     floats = torch.empty_strided(param.shape, strides, dtype=torch.float32, device="cpu")
     _prefer_huge_pages(floats)

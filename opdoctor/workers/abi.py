@@ -58,6 +58,7 @@ class CpuEntry(ctypes.Structure):
 _ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "od_cpu_has_variant": (c_int32,),
     "od_cpu_step": (c_void_p,),
+    "od_cpu_check_many": (c_void_p, c_int64, c_void_p),
     "od_cpu_step_many": (c_void_p, c_int64, c_void_p, c_void_p),
     "od_copy_back_create": (c_int32, c_int64, c_void_p),
     "od_copy_back_run": (c_void_p, c_void_p, c_void_p, c_void_p, c_int64, c_int32, c_void_p),

@@ -68,6 +68,8 @@ def loopback_name(nodes):
     hosts = nodes[1].folder / "hosts"
     hosts.write_text("127.0.1.1 gpu02\n" + nodes.hosts.read_text().replace(" gpu02", " other"))
     nodes[1].mount("--bind", hosts, "/etc/hosts")
+    if len(nodes.nodes) > 2:  # alone, it would get by
+        nodes[2].env["GLOO_SOCKET_IFNAME"] = "lo"
 
 
 def interface_of_another_network(nodes):
@@ -92,10 +94,20 @@ def interface_that_is_not_there(nodes):
 def test_a_wrong_interface_gets_a_remedy_that_was_tried(cluster, fault, evidence):
     fault(nodes := cluster(3))
     assert nodes.torchrun(*JSON, *SOON).wait() == [1, 1, 1]
-    assert nodes.alarms() == [("nccl-network", "interface", [1])]
+    assert nodes.alarms() == [
+        ("nccl-network", "interface", [1, 2] if fault is loopback_name else [1])
+    ]
     assert evidence in nodes.findings[0]["evidence"][0]
     remedy = nodes.findings[0]["remedies"][0]
     assert (remedy["commands"], remedy["verified"]) == (["export GLOO_SOCKET_IFNAME=eth0"], True)
+
+
+@slow
+def test_one_node_on_loopback_is_a_warning_while_gloo_gets_by(cluster):
+    loopback_name(nodes := cluster(2))
+    assert nodes.by_hand(*JSON, *SOON).wait() == [0, 0]
+    assert nodes.alarms() == [("nccl-network", "interface", [1])]
+    assert nodes.findings[0]["remedies"][0]["verified"] is False
 
 
 @needs.program("nft")

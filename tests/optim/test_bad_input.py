@@ -6,10 +6,16 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-from opdoctor.optim import CPUAdagrad, CPUAdam, CPULion
+from opdoctor.optim import CPUAdagrad, CPUAdam, CPULion, watch
 from tests.optim.twins import Twins
 
 LENGTH = 50_000
+
+
+@pytest.fixture(params=["through DLPack", "as on an older torch"])
+def either_way(request, monkeypatch):
+    if request.param != "through DLPack":
+        monkeypatch.setattr(watch, "_describe", lambda: None)
 
 
 class Wrapper(torch.Tensor):
@@ -91,7 +97,7 @@ DAMAGE = {
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_damage_after_good_steps_is_refused_and_changes_no_weight(damage, dtype):
+def test_damage_after_good_steps_is_refused_and_changes_no_weight(damage, dtype, either_way):
     sound, param = (torch.ones(LENGTH, dtype=dtype, requires_grad=True) for _ in range(2))
     if dtype is torch.bfloat16 and damage in ("freed gradient", "wrapped gradient"):
         param.grad_dtype = None
@@ -119,7 +125,7 @@ def test_damage_after_good_steps_is_refused_and_changes_no_weight(damage, dtype)
         lambda p, s: p.share_memory_(),
     ],
 )
-def test_tensors_that_move_between_steps_are_followed(change):
+def test_tensors_that_move_between_steps_are_followed(change, either_way):
     twins = Twins("adam", [torch.randn(30, 30)])
     twins.step()
     twins.step()

@@ -55,7 +55,8 @@ def cpu_optimizers(compiler: Compiler, machine: str, *, openmp: bool = True) -> 
         for name, flags in variants.items()
     )
     dispatch = Unit((*command, *threading), "cpu/dispatch.cpp", "dispatch.o")
-    return Recipe("cpu_optimizers", (dispatch, *kernels), compiler.command, threading)
+    describe = Unit(command, "cpu/describe.cpp", "describe.o")
+    return Recipe("cpu_optimizers", (dispatch, describe, *kernels), compiler.command, threading)
 
 
 def async_io(compiler: Compiler) -> Recipe:

@@ -1,0 +1,131 @@
+"""Checks a group's tensors, and says how the kernel is to reach each one.
+
+A wrong pointer would crash the interpreter, and a full check takes longer than a small tensor's
+step. So a plan is kept, with a quick test of whether anything that it rests on has changed.
+"""
+
+from __future__ import annotations
+
+import array
+import ctypes
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import chain, compress, repeat
+from operator import add, contains, itemgetter, le, mod, mul, ne
+
+import torch
+from torch import Tensor
+
+from opdoctor.optim import state as states
+from opdoctor.optim import tensors
+from opdoctor.optim.state import MASTER, STEP, Moments, State
+from opdoctor.optim.watch import Watch
+from opdoctor.workers import abi
+
+_WORD = 8
+_ENTRY_WORDS, _GRADS_WORD = ctypes.sizeof(abi.CpuEntry) // _WORD, abi.Tensor.grads.offset // _WORD
+
+
+@dataclass(frozen=True)
+class Stepped:
+    """The parameters of a group that have gradients."""
+
+    params: list[Tensor]
+    grads: list[Tensor]
+    state: list[State]
+    moments: Moments
+
+    def kept(self) -> list[Tensor]:
+        """The weights and state. With map(), no Python code runs for each tensor."""
+        found = [
+            *self.params,
+            *chain.from_iterable(map(itemgetter(STEP, *self.moments), self.state)),
+        ]
+        if any(map(contains, self.state, repeat(MASTER))):
+            found += [state[MASTER] for state in self.state if MASTER in state]
+        return found
+
+
+@dataclass
+class Turn:
+    """Tensors that share no memory, and so can be stepped at once."""
+
+    table: array.array[int] = field(default_factory=lambda: array.array("Q"))  # of od_cpu_entry
+    staged: list[int] = field(default_factory=list)  # those that have to go through a buffer
+
+    @property
+    def entries(self) -> tuple[int, int]:
+        return self.table.buffer_info()[0], len(self.table) // _ENTRY_WORDS
+
+
+def check_param(param: Tensor, name: str) -> None:
+    tensors.check_steppable(param, name)
+    if tensors.repeats_elements(param):
+        raise ValueError(f"{name} is expanded, so its elements share memory. Use a clone() of it.")
+
+
+def _entry(param: Tensor, grad: Tensor, state: State, moments: Moments, name: str) -> bytes | None:
+    """None for a tensor that the kernel cannot reach in place."""
+    check_param(param, name)
+    tensors.check_steppable(grad, f"The gradient of {name}")
+    if (grad.shape, grad.device) != (param.shape, param.device):
+        found, wanted = (f"{list(t.shape)} on {t.device}" for t in (grad, param))
+        advice = "Call zero_grad() after a parameter is replaced"
+        raise ValueError(f"The gradient of {name} is {found}, not {wanted}. {advice}.")
+    states.settle(state, param, moments, name)
+    order = tensors.order_of(param)
+    if tensors.is_on_gpu(param) or not all(tensors.is_dense(t, order) for t in (param, grad)):
+        return None
+    tensor = states.described(state, moments, param, grad, (param.data_ptr(), grad.data_ptr()))
+    return bytes(abi.CpuEntry(tensor, state[STEP].data_ptr()))
+
+
+def _are_really_there(dense: list[Tensor]) -> bool:
+    """What their shapes do not tell: whether their storage is whole, and aligned."""
+    if not {Tensor}.issuperset(map(type, dense)):
+        return False
+    widths = list(map(Tensor.element_size, dense))
+    ends = map(mul, widths, map(add, map(Tensor.storage_offset, dense), map(Tensor.numel, dense)))
+    room = map(torch.UntypedStorage.nbytes, map(Tensor.untyped_storage, dense))
+    return all(map(le, ends, room)) and not any(map(mod, map(Tensor.data_ptr, dense), widths))
+
+
+class Plan:
+    """It holds no tensor, so it keeps no memory from being freed."""
+
+    def __init__(self, stepped: Stepped, name: Callable[[int], str]) -> None:
+        self.turns = [Turn()]
+        met: Counter[int] = Counter()
+        for at, each in enumerate(zip(stepped.params, stepped.grads, stepped.state, strict=True)):
+            entry, address = _entry(*each, stepped.moments, name(at)), each[0].data_ptr()
+            # Parameters that share memory are stepped one after the other, as torch steps them.
+            self.turns += [Turn()] if met[address] == len(self.turns) else []
+            turn = self.turns[met[address]]
+            met[address] += bool(address)  # empty tensors have none
+            if entry:
+                turn.table.frombytes(entry)
+            else:
+                turn.staged.append(at)
+
+        self._watches: tuple[Watch, Watch] | None = None
+        if len(self.turns) == 1 and not self.turns[0].staged:
+            self._watches = Watch(stepped.kept()), Watch(stepped.grads)
+
+    def renew(self, stepped: Stepped) -> bool:
+        """Whether it still holds, once it has followed the gradients to where they now are."""
+        if self._watches is None:
+            return False
+        kept, grads = self._watches
+        try:
+            if kept.locate(stepped.kept()) != kept.addresses:
+                return False
+        except (KeyError, TypeError):  # the full check says why
+            return False
+        addresses = grads.locate(stepped.grads)
+        if addresses is not None and addresses != grads.addresses:
+            moved = compress(stepped.grads, map(ne, addresses, grads.addresses))
+            if not _are_really_there(list(moved)):
+                return False
+            self.turns[0].table[_GRADS_WORD::_ENTRY_WORDS] = grads.addresses = addresses
+        return addresses is not None

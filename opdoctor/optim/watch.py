@@ -1,0 +1,62 @@
+"""Where tensors are and how they lie, taken quickly enough to be compared before every step."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from array import array
+from collections.abc import Callable
+from ctypes import c_char_p, c_int, c_int64, c_void_p, py_object
+from itertools import chain
+from operator import attrgetter
+
+from torch import Tensor
+
+from opdoctor.optim.kernel import kernel
+
+_QUERIES = (attrgetter("dtype"), attrgetter("device"), Tensor.size, Tensor.stride)
+
+
+@functools.cache
+def _describe() -> Callable[..., int] | None:
+    """Several times faster than asking from Python, where torch is new enough to offer it."""
+    capsule = getattr(Tensor, "__dlpack_c_exchange_api__", None)
+    # PYFUNCTYPE keeps the interpreter's lock, and raises what the function has set.
+    opened = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    try:
+        exchange = opened(capsule, b"dlpack_exchange_api")
+    except ValueError:
+        return None
+    function = ctypes.cast(kernel().library.function("od_describe"), c_void_p).value
+    types = (c_void_p, c_void_p, py_object, c_int64, c_void_p, c_void_p, c_void_p)
+    describe = ctypes.PYFUNCTYPE(c_int, *types)(function or 0)
+    return functools.partial(describe, exchange, ctypes.pythonapi.PyList_GetItem)
+
+
+class Watch:
+    """Compares lists of tensors with one that has been checked. It holds none of them."""
+
+    def __init__(self, tensors: list[Tensor]) -> None:
+        records = ((tensor._cdata, tensor.untyped_storage()._cdata) for tensor in tensors)
+        self._count, self._hints = len(tensors), array("Q", chain.from_iterable(records))
+        self.addresses, self._layouts = self._snapshot(tensors)
+
+    def _snapshot(self, tensors: list[Tensor]) -> tuple[array[int], object]:
+        addresses, layouts = (array("Q", bytes(8 * self._count)) for _ in range(2))
+        buffers = (each.buffer_info()[0] for each in (self._hints, addresses, layouts))
+        if (describe := _describe()) and describe(tensors, self._count, *buffers) == 0:
+            return addresses, layouts
+        addresses = array("Q", map(Tensor.data_ptr, tensors))
+        return addresses, [list(map(query, tensors)) for query in _QUERIES]
+
+    def locate(self, tensors: list[Tensor]) -> array[int] | None:
+        """Their addresses, if each has the dtype, device, shape and strides that it had."""
+        if len(tensors) != self._count:
+            return None
+        try:
+            addresses, layouts = self._snapshot(tensors)
+        except (BufferError, RuntimeError, TypeError):  # one is no tensor with plain memory
+            return None
+        return addresses if layouts == self._layouts else None
