@@ -47,7 +47,6 @@ def shapes() -> dict[str, Callable[[random.Random], str]]:
 
 
 def write_log(path: Path, piece: Callable[[random.Random], str], megabytes: int) -> None:
-    """No stretch is repeated, since explain passes quickly over lines that it has seen."""
     chance = random.Random(0)
     with path.open("wb") as file:
         for size, ending in ((megabytes * 10**6 // 2, ERROR), (megabytes * 10**6, b"")):

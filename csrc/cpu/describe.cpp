@@ -45,9 +45,11 @@ int od_describe(const void* exchange, od_list_item item, void* list, int64_t cou
         DlTensor tensor = {};
         void* const object = item(list, intptr_t(index));
         if (!object || api->view(object, &tensor)) return OD_FAILED;
-        uint64_t layout = mixed(mixed(tensor.dtype, uint64_t(tensor.dimensions) << 32), tensor.device);
-        for (int32_t at = 0; at < tensor.dimensions; ++at)
-            layout = mixed(mixed(layout, tensor.shape[at]), tensor.strides ? tensor.strides[at] : -1);
+        uint64_t layout = mixed(mixed(0, tensor.dtype), tensor.device);
+        for (int32_t at = 0; at < tensor.dimensions; ++at) {
+            layout = mixed(layout, tensor.shape[at]);
+            layout = mixed(layout, tensor.strides ? tensor.strides[at] : -1);
+        }
         addresses[index] = uintptr_t(tensor.data) + tensor.byte_offset;
         layouts[index] = layout;
     }

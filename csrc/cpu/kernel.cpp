@@ -18,7 +18,7 @@ typedef Scalar Lanes;
 namespace {
 
 // In elements. The CPU's own prefetcher stops at each page, and keeps up with too few streams.
-const int64_t prefetch_distance = 384, floats_per_line = 16;
+const int64_t prefetch_distance = 256, floats_per_line = 16;
 
 // Past the end of a buffer this does no harm.
 OD_INLINE void prefetch(const void* buffer, int64_t at, int32_t dtype = OD_FP32) {
@@ -29,16 +29,33 @@ OD_INLINE void prefetch(const void* buffer, int64_t at, int32_t dtype = OD_FP32)
 // By value: the compiler can then keep pointers and constants in registers across stores.
 template <od_rule rule>
 OD_INLINE void sweep(const od_tensor tensor, const Coefficients coefficients) {
-    for (int64_t at = 0; at < tensor.length; at += Lanes::width) {
-        if (at % floats_per_line == 0) {
-            prefetch(tensor.weights, at);
-            prefetch(tensor.grads, at, tensor.grad_dtype);
-            if (rule != OD_ADAGRAD) prefetch(tensor.momentum, at);
-            if (rule != OD_LION) prefetch(tensor.squares, at);
-            if (tensor.copy) prefetch(tensor.copy, at, tensor.copy_dtype);
-        }
-        update<Lanes, rule>(tensor, coefficients, at);
+    int64_t at = 0;
+    for (; at + floats_per_line <= tensor.length; at += floats_per_line) {
+        prefetch(tensor.weights, at);
+        prefetch(tensor.grads, at, tensor.grad_dtype);
+        if (rule != OD_ADAGRAD) prefetch(tensor.momentum, at);
+        if (rule != OD_LION) prefetch(tensor.squares, at);
+        if (tensor.copy) prefetch(tensor.copy, at, tensor.copy_dtype);
+#pragma GCC unroll 2
+        for (int64_t lane = 0; lane < floats_per_line; lane += Lanes::width)
+            update<Lanes, rule>(tensor, coefficients, at + lane);
     }
+    for (; at < tensor.length; at += Lanes::width) update<Lanes, rule>(tensor, coefficients, at);
+}
+
+// The usual Adam on weights of this dtype. With all that known, the loop has no branch left.
+template <od_dtype dtype>
+OD_INLINE bool sweep_if_usual(const od_tensor& tensor, const Coefficients& coefficients) {
+    void* const copy = dtype == OD_FP32 ? nullptr : tensor.copy;
+    if (tensor.max_squares || coefficients.grad_decay != 0) return false;
+    if (tensor.grad_dtype != dtype || tensor.copy != copy || tensor.current != copy) return false;
+    if (dtype != OD_FP32 && (!copy || tensor.copy_dtype != dtype)) return false;
+    Coefficients known = coefficients;
+    known.grad_decay = 0;
+    sweep<OD_ADAM>({tensor.weights, tensor.grads, tensor.momentum, tensor.squares, copy,
+                    tensor.length, dtype, dtype, nullptr, copy},
+                   known);
+    return true;
 }
 
 __attribute__((noinline)) void sweep_whole_vectors(int32_t rule, const od_tensor& tensor,
@@ -47,7 +64,8 @@ __attribute__((noinline)) void sweep_whole_vectors(int32_t rule, const od_tensor
         sweep<OD_ADAGRAD>(tensor, coefficients);
     } else if (rule == OD_LION) {
         sweep<OD_LION>(tensor, coefficients);
-    } else {
+    } else if (!sweep_if_usual<OD_FP32>(tensor, coefficients) &&
+               !sweep_if_usual<OD_BF16>(tensor, coefficients)) {
         sweep<OD_ADAM>(tensor, coefficients);
     }
 }

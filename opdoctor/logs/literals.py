@@ -1,73 +1,41 @@
-"""Finds the text that a regular expression cannot match without, and whether a block can have it.
+"""Finds the text that a regular expression cannot match without, and which of those a block has.
 
-Python's own engine is far too slow to try hundreds of patterns on a gigabyte. The libraries that
-are fast enough lack wheels for some of the old and odd systems on which opdoctor has to install.
+Python's own engine is far too slow to try hundreds of patterns on a gigabyte, and Hyperscan has no
+groups or look-arounds. So the one finds where the other need look.
 """
 
 from __future__ import annotations
 
 import importlib
-import re
-import string
 import sys
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 _PARSER = importlib.import_module("re._parser" if sys.version_info >= (3, 11) else "sre_parse")
-_DIGITS = string.digits.encode()
-_ONLY_LETTERS = bytes(byte if bytes([byte]).isalpha() else 32 for byte in range(256))
-_MOST_REMEMBERED = 16 << 20
-_EDGE = "\0"  # stands for ^, $ or \b beside a literal
 _LONG_ENOUGH, _MOST_SPELLINGS = 16, 24
 _REPEATS = ("MAX_REPEAT", "MIN_REPEAT")
 
 Item = tuple[Any, Any]
 
 
-@dataclass(frozen=True, eq=False)
-class Literal:
-    text: bytes
-    shape: bytes  # without digits
-    words: frozenset[bytes]  # which any text that has it has too, whole
-    stem: bytes  # its longest run of letters, which is part of some word there
+def finder(literals: Sequence[bytes]) -> Callable[[bytes], list[bytes]]:
+    """Gives those that a block has, in their order."""
+    try:
+        import hyperscan
 
-    @classmethod
-    def of(cls, spelling: str) -> Literal:
-        shape = re.sub("[0-9]", "", spelling)
-        words = re.findall(r"(?<=[^A-Za-z])[A-Za-z]+(?=[^A-Za-z])", shape)
-        stem = max(re.findall("[A-Za-z]+", shape), key=len, default="")
-        texts = (text.strip(_EDGE).encode() for text in (spelling, shape))
-        return cls(next(texts), next(texts), frozenset(map(str.encode, words)), stem.encode())
+        database = hyperscan.Database()
+        expressions = [b"".join(b"\\x%02x" % byte for byte in literal) for literal in literals]
+        numbers = list(range(len(literals)))
+        database.compile(expressions=expressions, ids=numbers, flags=hyperscan.HS_FLAG_SINGLEMATCH)
+    except Exception:  # it has no wheel for this system, or refuses this CPU
+        return lambda block: [literal for literal in literals if literal in block]
 
+    def find(block: bytes) -> list[bytes]:
+        found: list[int] = []
+        database.scan(block, match_event_handler=lambda number, *_: found.append(number))
+        return [literals[number] for number in sorted(found)]
 
-class Sieve:
-    """Tells which literals a log may have. With its digits gone, few of its lines are new."""
-
-    def __init__(self, literals: Iterable[Literal]) -> None:
-        self._unmet = list(literals)
-        self._shapes: set[bytes] = set()
-        self._remembered = 0
-
-    def newly_met(self, block: bytes) -> list[Literal]:
-        shapes = set(block.translate(None, _DIGITS).split(b"\n")) - self._shapes
-        text = b"\n".join(shapes)
-        if self._remembered < _MOST_REMEMBERED:
-            self._shapes |= shapes
-            self._remembered += len(text) + 64 * len(shapes)
-        words = set(text.translate(_ONLY_LETTERS).split())
-        vocabulary, lacking = b" ".join(words), {byte for byte in range(128) if byte not in text}
-
-        def is_there(literal: Literal) -> bool:  # the cheapest test first
-            if not (literal.words <= words and lacking.isdisjoint(literal.shape)):
-                return False
-            return bool(literal.words or literal.stem in vocabulary) and literal.shape in text
-
-        met = list(filter(is_there, self._unmet)) if shapes else []
-        self._unmet = (
-            [literal for literal in self._unmet if literal not in met] if met else self._unmet
-        )
-        return met
+    return find
 
 
 def _spellings(item: Item) -> list[str] | None:
@@ -97,7 +65,7 @@ def _spellings(item: Item) -> list[str] | None:
 
 
 def _worth(alternatives: list[str]) -> tuple[int, int]:
-    shortest = min((len(text.strip(_EDGE)) for text in alternatives), default=0)
+    shortest = min((len(text) for text in alternatives), default=0)
     return min(shortest, _LONG_ENOUGH), shortest - _LONG_ENOUGH * len(alternatives)
 
 
@@ -121,15 +89,14 @@ def _required(sequence: Iterable[Item]) -> list[str]:
             choices += [run] if len(part) > 1 else []
             run = [text + more for text in run for more in part]
             continue
-        edge = _EDGE * (str(item[0]) == "AT" and str(item[1]) != "AT_NON_BOUNDARY")
-        choices += [[text + edge for text in run], _inside(item)]
-        run = part or [edge]
+        choices += [run, _inside(item)]
+        run = part or [""]
     best = max([*choices, run], key=_worth)
     return best if _worth(best)[0] else []
 
 
-def literals_of(pattern: str) -> list[Literal]:
+def literals_of(pattern: str) -> list[bytes]:
     texts = _required(_PARSER.parse(pattern))
     if not texts:
         raise ValueError(f"no plain text is required by {pattern}")
-    return [Literal.of(text) for text in dict.fromkeys(texts)]
+    return [text.encode() for text in dict.fromkeys(texts)]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from opdoctor.logs.lines import split_prefix
-from opdoctor.logs.literals import Literal, Sieve, literals_of
+from opdoctor.logs.literals import finder, literals_of
 
 # A line is seen only this far to either side of a literal, which bounds each pattern's work.
 _REACH = 1000
@@ -17,7 +17,6 @@ _KEPT_BYTES = 64 << 10  # of the block before, for context, and of the end
 _CONTEXT_BYTES, _CONTEXT_LINES = 24 << 10, 80
 # Of all that a pattern matches and its taker refuses, this many are looked into before the end.
 _ENOUGH_REFUSED = 128
-_LINE_BREAK = re.compile(r"\r*\n|\r")
 
 
 class Hit:
@@ -32,7 +31,7 @@ class Hit:
     def _lines_before(self, size: int, most: int) -> list[str]:
         text = self._buffer[max(0, self._start - size) : self._start].decode(errors="ignore")
         lines: list[str] = []
-        for whole in reversed(_LINE_BREAK.split(text)):
+        for whole in reversed(text.replace("\r", "\n").split("\n")):
             who, line = split_prefix(whole[:_REACH])
             lines += [line] if line.strip() and who in (self.who, "") else []
             if len(lines) == most:
@@ -60,6 +59,7 @@ class Watch:
 
 
 _literals = cache(literals_of)
+_finder = cache(finder)
 _compiled = cache(re.compile)
 
 
@@ -86,12 +86,11 @@ def _match(watch: Watch, raw: bytes) -> tuple[str, re.Match[str]] | None:
 
 class Scan:
     def __init__(self, watches: Sequence[Watch]) -> None:
-        self._watchers: dict[Literal, list[Watch]] = {}
+        self._watchers: dict[bytes, list[Watch]] = {}
         for watch in watches:
             for literal in _literals(watch.pattern):
                 self._watchers.setdefault(literal, []).append(watch)
-        self._sieve = Sieve(self._watchers)
-        self._met: list[tuple[Watch, bytes]] = []
+        self._find = _finder(tuple(self._watchers))
         self._kept: Counter[Watch] = Counter()
         self._refused: Counter[Watch] = Counter()
         self._buffer = b""
@@ -122,13 +121,13 @@ class Scan:
                 return
 
     def _search(self, start: int, end: int, *, final: bool = False) -> None:
-        met = self._sieve.newly_met(self._buffer[max(0, start - 1) : end + _REACH])
-        self._met += ((watch, literal.text) for literal in met for watch in self._watchers[literal])
+        met = self._find(self._buffer[start : end + _REACH])
         for watch in [watch for watch in self._kept if watch.in_each_block]:
             del self._kept[watch]
-        for watch, text in self._met:
-            if final or not self._is_resting(watch):
-                self._follow(watch, text, (start, end), final=final)
+        for text in met:
+            for watch in self._watchers[text]:
+                if final or not self._is_resting(watch):
+                    self._follow(watch, text, (start, end), final=final)
 
     def run(self, blocks: Iterable[bytes]) -> list[tuple[int, str]]:
         """Returns the last lines, with their numbers."""

@@ -83,7 +83,8 @@ def _encoding(first: bytes) -> str:
 def plain(text: str) -> bytes:
     if not text.isascii():
         for odd, usual in {**_LOOK_ALIKES, **_INVISIBLE, **_LOST_ESCAPES}.items():
-            text = text.replace(odd, usual)
+            if odd[0] in text:  # far quicker than a replace() that finds nothing
+                text = text.replace(odd, usual)
     data = text.encode().translate(None, _CONTROLS)
     if b"\x1b" in data:
         data = _ESCAPE_SEQUENCE.sub(b"", data)

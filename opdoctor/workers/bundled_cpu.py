@@ -23,6 +23,7 @@ def _cases(rule: str) -> list[Case]:
         Case(rule, length, grad_dtype, copy_dtype, skew=index % 3)
         for index, (grad_dtype, copy_dtype, length) in enumerate(formats)
     ]
+    cases += (Case(rule, _LENGTHS[1], d, d, 0).as_a_models_weights() for d in ("fp16", "bf16"))
     return [*cases, Case(rule, _THREADED_LENGTH, "bf16", "fp16", skew=1)]
 
 

@@ -118,6 +118,7 @@ class Case:
         width = element_bytes(grad_dtype)
         self._grads = allocate(width * length, width * skew)
         self._copy = None
+        self._current: int | None = None
         if copy_dtype:
             width = element_bytes(copy_dtype)
             self._copy = (allocate_copy or allocate)(width * length, width * skew)
@@ -127,6 +128,15 @@ class Case:
         copy = f", {self._copy_dtype} copy" if self._copy_dtype else ""
         return f"{self.rule}, {self.length} elements, {self._grad_dtype} gradients{copy}"
 
+    def as_a_models_weights(self) -> Case:
+        """Makes the copy an input too, as in opdoctor.optim."""
+        assert self._copy
+        assert self._copy_dtype
+        rounded = reference.encode(reference.initial_weights(), self._copy_dtype)
+        self._copy.write(_repeated(rounded, self.length * element_bytes(self._copy_dtype)))
+        self._current = self._copy.address
+        return self
+
     def tensor_for(self, step: int) -> abi.Tensor:
         """Writes that step's gradients and describes the buffers."""
         size = self.length * element_bytes(self._grad_dtype)
@@ -135,6 +145,7 @@ class Case:
             **{name: buffer.address for name, buffer in self._state.items()},
             grads=self._grads.address,
             copy=self._copy.address if self._copy else None,
+            current=self._current,
             length=self.length,
             grad_dtype=abi.DTYPES[self._grad_dtype],
             copy_dtype=abi.DTYPES[self._copy_dtype or "fp32"],

@@ -20,6 +20,7 @@ MUTATIONS = {
     "eps-doubled": ("common/prepare.h", "float(hyper.eps)", "float(2 * hyper.eps)"),
     "adamw-is-adam": ("common/prepare.h", "decoupled = hyper.rule == OD_ADAMW ||", "decoupled ="),
     "bf16-truncated": ("common/scalar.h", "shift_rounding(bits, 16)", "bits >> 16"),
+    "master-not-kept": ("common/scalar.h", "a == b ? then : b", "b"),
     "lion-sign-of-zero": ("common/scalar.h", "float(value > 0)", "float(value >= 0)"),
 }
 

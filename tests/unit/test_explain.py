@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -14,7 +15,7 @@ from hypothesis import strategies as st
 from opdoctor import InputError
 from opdoctor.explain import explain
 from opdoctor.knowledge.signatures import signatures
-from opdoctor.logs.literals import Sieve, literals_of
+from opdoctor.logs.literals import finder, literals_of
 from opdoctor.logs.reading import read_blocks
 from opdoctor.render.formats import render
 from tests.support import needs
@@ -351,4 +352,13 @@ def test_the_quick_search_never_hides_a_match(data):
     line = data.draw(
         st.from_regex(pattern, alphabet=st.characters(min_codepoint=32, max_codepoint=126))
     ).encode()
-    assert any(literal.text in line for literal in Sieve(literals_of(pattern)).newly_met(line))
+    assert any(literal in line for literal in literals_of(pattern))
+
+
+@given(st.lists(st.binary(min_size=1, max_size=3), min_size=1, max_size=9), st.binary(), st.data())
+def test_literals_are_found_alike_with_and_without_hyperscan(literals, noise, data):
+    block = noise + data.draw(st.sampled_from(literals)) + noise
+    with mock.patch.dict(sys.modules, hyperscan=None):
+        plainly = finder(literals)(block)
+    assert plainly
+    assert finder(literals)(block) == plainly
