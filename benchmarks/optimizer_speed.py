@@ -2,8 +2,9 @@
 
 python benchmarks/optimizer_speed.py [--avx2] [--rounds N] [--deepspeed-cache DIR]
 
-The contenders take turns in one process. Each figure is a median, and each ratio is the median of
-the ratios within a round. --deepspeed-cache keeps DeepSpeed's build, and skips the first-step case.
+The contenders take turns in one process, and share the large tensors, since where those lie in
+memory changes a time by up to a fifth. Each figure is a median, and each ratio is the median of the
+ratios within a round. --deepspeed-cache keeps DeepSpeed's build, and does not time it.
 """
 
 from __future__ import annotations
@@ -61,18 +62,17 @@ def optimizers(avx2: bool) -> dict[str, Callable[[list[Any]], Any]]:
     }
 
 
-def streaming_loop(folder: Path, avx2: bool) -> Step:
+def streaming_loop(param: Any, folder: Path, avx2: bool) -> Step:
     flags = ["-O3", "-fopenmp", "-shared", "-fPIC", "-march=haswell" if avx2 else "-march=native"]
     command = ["c++", *flags, "-xc++", "-", "-o", str(folder / "loop.so")]
     subprocess.run(command, input=LOOP.encode(), check=True)
     stream = ctypes.CDLL(str(folder / "loop.so")).stream
-    arrays = [tensor for param in parameters(2, LARGE) for tensor in (param, param.grad)]
+    arrays = [tensor for each in (param, *parameters(1, LARGE)) for tensor in (each, each.grad)]
     return lambda: stream(*(ctypes.c_void_p(a.data_ptr()) for a in arrays), ctypes.c_long(LARGE))
 
 
-def with_conversions(make: Callable[[list[Any]], Any]) -> Step:
+def with_conversions(make: Callable[[list[Any]], Any], model: Any, master: Any) -> Step:
     """A peer keeps fp32 master weights only as a parameter, whose gradient must be fp32 too."""
-    (model,), (master,) = parameters(1, LARGE, "bfloat16"), parameters(1, LARGE)
     optimizer = make([master])
 
     def step() -> None:
@@ -145,15 +145,17 @@ def main() -> None:
             {OURS: first[OURS]} if options.deepspeed_cache else first,
         )
 
-        def on(count: int, length: int) -> dict[str, Step]:
-            return {name: make(parameters(count, length)).step for name, make in makers.items()}
+        def on(params: list[Any]) -> dict[str, Step]:
+            return {name: make(params).step for name, make in makers.items()}
 
-        loop = {"loop": streaming_loop(Path(folder), options.avx2)}
-        race("One fp32 tensor of 64M", on(1, LARGE) | loop, options.rounds)
-        offload = {name: with_conversions(makers[name]) for name in makers if name != OURS}
-        ours = {OURS: makers[OURS](parameters(1, LARGE, "bfloat16")).step}
-        race("The same with bf16 gradients and weights", ours | offload, options.rounds)
-        race(f"{MANY} tensors of {SMALL}", on(MANY, SMALL), 5 * options.rounds)
+        (large,), (narrow,) = parameters(1, LARGE), parameters(1, LARGE, "bfloat16")
+        loop = {"loop": streaming_loop(large, Path(folder), options.avx2)}
+        race("One fp32 tensor of 64M", on([large]) | loop, options.rounds)
+        offload = {name: with_conversions(make, narrow, large) for name, make in makers.items()}
+        offload[OURS] = makers[OURS]([narrow]).step
+        race("The same with bf16 gradients and weights", offload, options.rounds)
+        steps = {name: make(parameters(MANY, SMALL)).step for name, make in makers.items()}
+        race(f"{MANY} tensors of {SMALL}", steps, 5 * options.rounds)
         made = {name: make(parameters(MANY, SMALL)) for name, make in makers.items()}
         steps, renewals = (
             {n: f(o) for n, o in made.items()} for f in (attrgetter("step"), with_new_gradients)

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from opdoctor.cli import completion
 from opdoctor.cli.options import job_options, output_options, request_options
 from opdoctor.cli.output import Output, progress_for
 from opdoctor.examine import examine
@@ -22,7 +23,7 @@ Examples:
 
 
 @click.command(epilog=_EXAMPLES)
-@click.argument("ops", nargs=-1, metavar="[OP]...")
+@click.argument("ops", nargs=-1, metavar="[OP]...", shell_complete=completion.ops)
 @click.option("--all", "everything", is_flag=True, help="Every op for this accelerator.")
 @job_options
 @request_options

@@ -6,6 +6,7 @@ from functools import partial
 
 import click
 
+from opdoctor.cli import completion
 from opdoctor.cli.options import output_options
 from opdoctor.cli.output import Output
 from opdoctor.render.formats import REPORT_FORMATS
@@ -19,8 +20,8 @@ Examples:
 
 
 @click.command(epilog=_EXAMPLES)
-@click.argument("working")
-@click.argument("failing")
+@click.argument("working", shell_complete=completion.files)
+@click.argument("failing", shell_complete=completion.files)
 @click.option("--all", "with_noise", is_flag=True, help="Also show noise, such as install paths.")
 @output_options(REPORT_FORMATS)
 def diff(

@@ -9,6 +9,7 @@ from functools import partial
 
 import click
 
+from opdoctor.cli import completion
 from opdoctor.cli.options import output_options
 from opdoctor.cli.output import Output
 from opdoctor.errors import InputError
@@ -36,7 +37,9 @@ def _names_a_cause(word: str) -> bool:
 
 
 @click.command(epilog=_EXAMPLES)
-@click.argument("sources", nargs=-1, metavar="FILE... | - | CAUSE-ID")
+@click.argument(
+    "sources", nargs=-1, metavar="FILE... | - | CAUSE-ID", shell_complete=completion.causes_or_files
+)
 @click.option("--list", "listing", is_flag=True, help="List every cause.")
 @output_options(REPORT_FORMATS)
 def explain(

@@ -15,6 +15,7 @@ from opdoctor import __version__
 from opdoctor.cli.build import build
 from opdoctor.cli.check import check
 from opdoctor.cli.cluster import cluster
+from opdoctor.cli.completion import completion
 from opdoctor.cli.diff import diff
 from opdoctor.cli.explain import explain
 from opdoctor.cli.fix import fix
@@ -23,6 +24,13 @@ from opdoctor.errors import InputError
 from opdoctor.render.printable import printable
 
 BAD_INPUT, BUG = 2, 3
+_EXAMPLES = """\b
+Examples:
+  opdoctor report
+  opdoctor explain train.log
+  opdoctor check --config ds_config.json --params 7B
+  srun opdoctor cluster
+"""
 
 
 class _Interrupted(BaseException):
@@ -30,7 +38,17 @@ class _Interrupted(BaseException):
         self.number = number
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]}, invoke_without_command=True)
+class _InOrderOfUse(click.Group):
+    def list_commands(self, _: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(
+    cls=_InOrderOfUse,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    invoke_without_command=True,
+    epilog=_EXAMPLES,
+)
 @click.version_option(__version__, prog_name="opdoctor")
 @click.pass_context
 def opdoctor(context: click.Context) -> None:
@@ -42,7 +60,7 @@ def opdoctor(context: click.Context) -> None:
         click.echo(context.get_help())
 
 
-for command in (report, check, fix, build, explain, diff, cluster):
+for command in (report, check, fix, build, explain, diff, cluster, completion):
     opdoctor.add_command(command)
 
 

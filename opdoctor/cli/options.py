@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
+from opdoctor.cli import completion
 from opdoctor.configs.load import load_config
 from opdoctor.knowledge import cuda
 from opdoctor.model.request import ACCELERATORS, MOST_RANKS, checked_timeout
@@ -25,6 +26,10 @@ def _parsed_by(parse: Callable[[Any], object], default: object = None) -> Callab
             raise click.BadParameter(str(error)) from error
 
     return callback
+
+
+def _read_config(context: click.Context, _: click.Parameter, path: str | None) -> object:
+    return None if path is None or context.resilient_parsing else load_config(path)
 
 
 def _all_of(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -67,6 +72,7 @@ request_options = _all_of(
     click.option(
         "--python",
         metavar="PATH",
+        shell_complete=completion.files,
         help="The interpreter or environment to examine. Default: the active venv or conda "
         "environment, else opdoctor's own.",
     ),
@@ -83,6 +89,7 @@ _config_option = partial(
     click.option,
     "--config",
     metavar="FILE",
+    shell_complete=completion.files,
     help="The job's DeepSpeed config, or Accelerate's YAML. It decides the needed ops.",
 )
 _scale_options = _all_of(
@@ -102,7 +109,7 @@ _scale_options = _all_of(
 )
 
 job_options = _all_of(
-    _config_option(callback=lambda _, __, path: None if path is None else load_config(path)),
+    _config_option(callback=_read_config),
     _scale_options,
 )
 unread_job_options = _all_of(_config_option(), _scale_options)
@@ -113,11 +120,18 @@ gate_options = _all_of(
         "ops",
         multiple=True,
         metavar="NAME",
+        shell_complete=completion.ops,
         help="An op that the job needs. Repeatable. Default: those of --config, else cpu_adam, "
         "plus fused_adam on cuda.",
     ),
     click.option("--strict/--no-strict", default=None, help="Fail on warnings too."),
-    click.option("--ignore", multiple=True, metavar="ID", help="Waive this cause. Repeatable."),
+    click.option(
+        "--ignore",
+        multiple=True,
+        metavar="ID",
+        shell_complete=completion.cause_ids,
+        help="Waive this cause. Repeatable.",
+    ),
 )
 
 
@@ -136,6 +150,10 @@ def output_options(formats: Sequence[str]) -> Callable[[Command], Command]:
             help="Remove user and host names. Default: only from markdown. Secrets always go.",
         ),
         click.option(
-            "-o", "--output", metavar="FILE", help="Write the result to FILE, not stdout."
+            "-o",
+            "--output",
+            metavar="FILE",
+            shell_complete=completion.files,
+            help="Write the result to FILE, not stdout.",
         ),
     )

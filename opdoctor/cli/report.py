@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from opdoctor.cli import completion
 from opdoctor.cli.options import job_options, output_options, request_options
 from opdoctor.cli.output import Output, progress_for
 from opdoctor.examine import examine
@@ -28,12 +29,17 @@ Examples:
 @click.option(
     "--quick", is_flag=True, help="Only read files and versions: build and import nothing."
 )
-@click.option("--deep", is_flag=True, help="Also build and run DeepSpeed's own ops.")
+@click.option(
+    "--deep",
+    is_flag=True,
+    help="Also build and run DeepSpeed's own ops, try a collective, and time CPU Adam.",
+)
 @click.option(
     "--op",
     "ops",
     multiple=True,
     metavar="NAME",
+    shell_complete=completion.ops,
     help="Examine only this op, which the job needs. Repeatable. Without it every op is examined, "
     "and the job is taken to need cpu_adam, plus fused_adam on cuda.",
 )

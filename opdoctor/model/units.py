@@ -35,7 +35,9 @@ def numbered(noun: str, numbers: Iterable[int], most: int = 6) -> str:
     numbers = sorted(set(numbers))
     spans = list(map(str, numbers)) if len(numbers) <= 2 else ranges(numbers)
     if len(spans) > most:
-        return f"{len(numbers)} {noun}s, from {', '.join(spans[: most // 2])} to {numbers[-1]}"
+        shown = spans[: most // 2]
+        last = int(shown[-1].rpartition("-")[2])
+        spans = [*shown, f"{sum(number > last for number in numbers)} more"]
     return f"{noun}{'' if len(numbers) == 1 else 's'} {listed(spans)}"
 
 

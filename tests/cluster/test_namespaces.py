@@ -9,6 +9,7 @@ import pytest
 
 from tests.cluster.network import PORT, namespaces
 from tests.support import needs
+from tests.support.libraries import DOUBLES
 
 pytestmark = [namespaces, needs.compiler, needs.module("torch"), needs.no_gpu]
 JSON = ("--format", "json")
@@ -187,3 +188,23 @@ def test_a_config_on_one_node_only_and_a_poorer_cpu_on_a_shared_cache(cluster, t
     assert "ds_config.json" in nodes.findings[0]["summary"]
     assert "have AVX2" in nodes.findings[1]["summary"]
     assert not list((tmp_path / "shared").iterdir())
+
+
+@slow
+def test_on_doubles_of_gpus_nccl_gets_a_rank_for_each_and_a_retry(
+    cluster, toolkit_double, driver_double
+):
+    nodes = cluster(2)
+    for node in nodes:
+        node.env.update(
+            CUDA_HOME=str(toolkit_double), LD_LIBRARY_PATH=str(driver_double), DOUBLE_GPUS="2"
+        )
+        node.env.update(
+            PYTHONPATH=str(DOUBLES / "nccl"), DOUBLE_NCCL_NEEDS="NCCL_SOCKET_IFNAME=eth0"
+        )
+    assert nodes.by_hand(
+        *JSON, *SOON, "--accelerator", "cuda", "--ignore", "torch-cpu-only"
+    ).wait() == [1, 1]
+    assert ("nccl-network", "interface", [0, 1]) in nodes.alarms()
+    tried = [(a["backend"], a["ranks"], a["passed"]) for a in nodes.json["collectives"]]
+    assert tried == [("gloo", 2, True), ("nccl", 4, False), ("nccl", 4, True)]

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from opdoctor.cli.main import opdoctor
 from tests.support import needs
 from tests.support.machine import OPDOCTOR
 
@@ -132,3 +133,28 @@ def test_markdown_has_no_names_or_secrets(machine):
     as_json = repr(machine.report("--quick"))
     assert "/home/eve/x" in as_json
     assert "swordfish" not in as_json
+
+
+@pytest.mark.parametrize("name", ["", *opdoctor.commands])
+def test_each_commands_help_has_examples(machine, name):
+    shown = machine.execute(*OPDOCTOR, *name.split(), "--help").stdout
+    assert f"opdoctor {name}" in shown.partition("Examples:")[2]
+    assert max(map(len, shown.splitlines())) <= 80
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("c", "check cluster completion"),
+        ("build cpu_ada", "cpu_adam cpu_adagrad"),
+        ("check --config /not/there --ignore shm", "shm-too-small"),
+        ("explain nccl-", "nccl-p2p nccl-network"),
+        ("cluster --master", "--master-addr --master-port"),
+    ],
+)
+def test_bash_completes(machine, typed, offered):
+    command = machine.script("opdoctor", f'exec {sys.executable} -m opdoctor "$@"')
+    script = f"""eval "$({command} completion bash)"
+        COMP_WORDS=(opdoctor {typed}); COMP_CWORD={len(typed.split())}
+        _opdoctor_completion {command}; echo "${{COMPREPLY[@]}}" """
+    assert machine.execute("bash", "-c", script).stdout.strip() == offered

@@ -54,8 +54,9 @@ def test_a_plan_leaves_a_damaged_cache_alone_and_proves_a_clean_one(stack):
         (["stale-build-cache"], "ran"),
     ]
     assert "opdoctor build cpu_adam" in " ".join(plan.commands_for("op-not-cached"))
-    (workaround,) = (r for r in plan.steps[1]["alternatives"] if r["kind"] == "workaround")
-    assert "torch_adam" in workaround["summary"]
+    torchs, ours = (r for r in plan.steps[1]["alternatives"] if r["kind"] == "workaround")
+    assert "torch_adam" in torchs["summary"]
+    assert "opdoctor.optim.CPUAdamW" in ours["summary"]
     assert library.stat().st_size == 10
     assert not (broken.folder / "extensions-clean").exists()
 

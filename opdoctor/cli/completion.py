@@ -1,0 +1,48 @@
+"""`opdoctor completion`, and the words that it offers."""
+
+from __future__ import annotations
+
+import click
+from click.shell_completion import CompletionItem, get_completion_class
+
+from opdoctor.knowledge.catalogue import causes
+from opdoctor.trials.bundled.ops import NAMES
+
+# DeepSpeed's own list takes seconds to get, so these are the ops that jobs usually name.
+_USUAL_OPS = (*NAMES, "fused_lamb", "fused_lion", "gds", "quantizer", "transformer_inference")
+_EXAMPLES = """\b
+Examples:
+  opdoctor completion bash >> ~/.bashrc
+  opdoctor completion zsh >> ~/.zshrc
+  opdoctor completion fish > ~/.config/fish/completions/opdoctor.fish
+"""
+
+
+def ops(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
+    return [name for name in _USUAL_OPS if name.startswith(typed)]
+
+
+def cause_ids(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
+    return [name for name in causes() if name.startswith(typed)]
+
+
+def files(_: click.Context, __: click.Parameter, typed: str) -> list[CompletionItem]:
+    return [CompletionItem(typed, type="file")]
+
+
+def causes_or_files(
+    context: click.Context, parameter: click.Parameter, typed: str
+) -> list[CompletionItem]:
+    """A shell can offer only one kind at a time, so ids are offered once a dash is typed."""
+    ids = cause_ids(context, parameter, typed) if "-" in typed else []
+    return list(map(CompletionItem, ids)) or files(context, parameter, typed)
+
+
+@click.command(epilog=_EXAMPLES)
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print a script for tab completion."""
+    kind = get_completion_class(shell)
+    assert kind
+    click.echo(kind(context.find_root().command, {}, "opdoctor", "_OPDOCTOR_COMPLETE").source())
