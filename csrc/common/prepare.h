@@ -34,15 +34,17 @@ inline Coefficients coefficients_of(const od_hyper& hyper) {
     const bool decoupled = hyper.rule == OD_ADAMW || hyper.rule == OD_LION;
     const double bias1 = adam ? 1 - __builtin_pow(hyper.beta1, double(hyper.step)) : 1;
     const double bias2 = adam ? 1 - __builtin_pow(hyper.beta2, double(hyper.step)) : 1;
+    // m / (sqrt(v) / root + eps) is root * m / (sqrt(v) + root * eps), with one product fewer.
+    const double root_bias2 = __builtin_sqrt(bias2);
+    const double lr_divisor = 1 + double(hyper.step - 1) * hyper.lr_decay;
     Coefficients c;
-    c.step_size = float(hyper.lr / bias1 / (1 + double(hyper.step - 1) * hyper.lr_decay));
+    c.step_size = float(hyper.lr / bias1 * root_bias2 / lr_divisor);
     c.grad_scale = float(hyper.grad_scale);
-    c.squares_bias = float(1 / __builtin_sqrt(bias2));
     c.beta1 = float(hyper.beta1);
     c.beta2 = float(hyper.beta2);
     c.one_minus_beta1 = float(1 - hyper.beta1);
     c.one_minus_beta2 = float(1 - hyper.beta2);
-    c.eps = float(hyper.eps);
+    c.eps = float(hyper.eps * root_bias2);
     c.grad_decay = decoupled ? 0.0f : float(hyper.weight_decay);
     c.weight_factor = decoupled ? float(1 - hyper.lr * hyper.weight_decay) : 1.0f;
     return c;

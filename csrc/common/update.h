@@ -6,9 +6,8 @@
 
 // A step's constants, derived from od_hyper by common/prepare.h.
 struct Coefficients {
-    float step_size;     // lr, for Adam divided by the first bias correction
-    float squares_bias;  // 1 / sqrt(the second bias correction)
-    float beta1, beta2, one_minus_beta1, one_minus_beta2, eps, grad_scale;
+    float step_size, eps;  // for Adam, with its bias corrections
+    float beta1, beta2, one_minus_beta1, one_minus_beta2, grad_scale;
     float grad_decay;     // weight decay that is added to the gradient
     float weight_factor;  // decoupled weight decay: 1 - lr * weight_decay
 };
@@ -69,7 +68,7 @@ OD_INLINE void update(const od_tensor& tensor, const Coefficients& c, int64_t at
             squares = L::max(L::load(tensor.max_squares + at), squares);
             L::store(tensor.max_squares + at, squares);
         }
-        direction = momentum / (L::sqrt(squares) * L::splat(c.squares_bias) + L::splat(c.eps));
+        direction = momentum / (L::sqrt(squares) + L::splat(c.eps));
     } else if (rule == OD_ADAGRAD) {
         const Vector squares = L::load(tensor.squares + at) + grad * grad;
         L::store(tensor.squares + at, squares);

@@ -47,11 +47,13 @@ OD_INLINE void sweep(const od_tensor tensor, const Coefficients coefficients) {
 template <od_dtype dtype>
 OD_INLINE bool sweep_if_usual(const od_tensor& tensor, const Coefficients& coefficients) {
     void* const copy = dtype == OD_FP32 ? nullptr : tensor.copy;
-    if (tensor.max_squares || coefficients.grad_decay != 0) return false;
+    if (coefficients.grad_decay != 0 || coefficients.grad_scale != 1) return false;
+    if (tensor.max_squares) return false;
     if (tensor.grad_dtype != dtype || tensor.copy != copy || tensor.current != copy) return false;
     if (dtype != OD_FP32 && (!copy || tensor.copy_dtype != dtype)) return false;
     Coefficients known = coefficients;
     known.grad_decay = 0;
+    known.grad_scale = 1;
     sweep<OD_ADAM>({tensor.weights, tensor.grads, tensor.momentum, tensor.squares, copy,
                     tensor.length, dtype, dtype, nullptr, copy},
                    known);

@@ -17,7 +17,7 @@ MUTATIONS = {
     "tail-overrun": ("cpu/kernel.cpp", ".to(tail.weights, bytes)", ".to(tail.weights, bytes + 4)"),
     "shares-overlap": ("cpu/dispatch.cpp", "(&taken, share,", "(&taken, share - 64,"),
     "no-bias-correction": ("common/prepare.h", "hyper.lr / bias1", "hyper.lr"),
-    "eps-doubled": ("common/prepare.h", "float(hyper.eps)", "float(2 * hyper.eps)"),
+    "eps-doubled": ("common/prepare.h", "float(hyper.eps *", "float(2 * hyper.eps *"),
     "adamw-is-adam": ("common/prepare.h", "decoupled = hyper.rule == OD_ADAMW ||", "decoupled ="),
     "bf16-truncated": ("common/scalar.h", "shift_rounding(bits, 16)", "bits >> 16"),
     "master-not-kept": ("common/scalar.h", "a == b ? then : b", "b"),
