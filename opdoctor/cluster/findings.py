@@ -52,9 +52,18 @@ def unchecked(refusals: Mapping[int, str]) -> Iterator[Fault]:
         yield Fault(nodes, Diagnosis("node-missing", summary, details={"fault": "unchecked"}))
 
 
-def differing(groups: Sequence[Group]) -> Iterator[Fault]:
+def differing(groups: Sequence[Group], faults: Sequence[Fault]) -> Iterator[Fault]:
     """Not for a node with a finding of its own, which says more."""
-    odd = [g for g in groups[1:] if g.differences and set(g.findings) <= set(groups[0].findings)]
+    telling = (
+        f for f in faults if f.diagnosis.details.get("fault") in ("interface", "shared-cache")
+    )
+    named = {node for fault in telling for node in fault.nodes}
+    odd = [
+        group
+        for group in groups[1:]
+        if group.differences and set(group.findings) <= set(groups[0].findings)
+        if not named.issuperset(group.nodes)
+    ]
     for matters, severity in ((True, Severity.WARNING), (False, Severity.INFO)):
         those = [g for g in odd if any(d.reason for d in g.differences) is matters]
         nodes = tuple(sorted(node for group in those for node in group.nodes))

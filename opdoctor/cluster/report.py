@@ -95,8 +95,8 @@ def cluster_report(
         *findings.missing(harvest.lost),
         *findings.unchecked(harvest.refusals),
         *faults,
-        *findings.differing(groups),
     )
+    faults += tuple(findings.differing(groups, faults))
     found = (*merged_findings(reports), *(_finding(fault, request) for fault in faults))
     names = {**harvest.names, **dict(enumerate(launch.names))}
     return ClusterReport(

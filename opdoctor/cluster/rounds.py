@@ -8,6 +8,7 @@ orders, and at last the `verdict`, which every rank waits for.
 from __future__ import annotations
 
 import contextlib
+import json
 import signal
 import time
 from collections.abc import Callable, Collection, Mapping
@@ -171,7 +172,7 @@ class Coordinator(Leader):
         """The answers of those that are still there. After a failure the rest are told to stop."""
         order = {**order, "nodes": sorted(set(nodes) - self.lost.keys())}
         self.store.set(f"order/{self._round + 1}", order)
-        self.take(order)
+        self.take(json.loads(json.dumps(order)))  # just as the others read it
         return self._gather(nodes, doing, is_failure)
 
     def announce(self, status: int, line: str) -> None:

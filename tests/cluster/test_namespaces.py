@@ -66,16 +66,17 @@ def test_nodes_that_never_start_die_midway_or_lack_torch_are_named(cluster, bare
 
 
 def loopback_name(nodes):
-    hosts = nodes[1].folder / "hosts"
-    hosts.write_text("127.0.1.1 gpu02\n" + nodes.hosts.read_text().replace(" gpu02", " other"))
-    nodes[1].mount("--bind", hosts, "/etc/hosts")
-    if len(nodes.nodes) > 2:  # alone, it would get by
-        nodes[2].env["GLOO_SOCKET_IFNAME"] = "lo"
+    """As Debian sets a machine up. The last node is spared."""
+    for node in nodes[:-1]:
+        hosts = node.folder / "hosts"
+        others = nodes.hosts.read_text().replace(f" {node.name}", " other")
+        hosts.write_text(f"127.0.1.1 {node.name}\n{others}")
+        node.mount("--bind", hosts, "/etc/hosts")
 
 
 def interface_of_another_network(nodes):
     nodes[1].configure(
-        "ip link add docker0 type bridge; ip addr add 172.17.0.1/16 dev docker0; ip link set docker0 up"
+        "ip link add docker0 type bridge; ip addr add 10.1.0.1/16 dev docker0; ip link set docker0 up"
     )
     nodes[1].env["GLOO_SOCKET_IFNAME"] = "docker0"
 
@@ -96,7 +97,7 @@ def test_a_wrong_interface_gets_a_remedy_that_was_tried(cluster, fault, evidence
     fault(nodes := cluster(3))
     assert nodes.torchrun(*JSON, *SOON).wait() == [1, 1, 1]
     assert nodes.alarms() == [
-        ("nccl-network", "interface", [1, 2] if fault is loopback_name else [1])
+        ("nccl-network", "interface", [0, 1] if fault is loopback_name else [1])
     ]
     assert evidence in nodes.findings[0]["evidence"][0]
     remedy = nodes.findings[0]["remedies"][0]
@@ -105,7 +106,8 @@ def test_a_wrong_interface_gets_a_remedy_that_was_tried(cluster, fault, evidence
 
 @slow
 def test_one_node_on_loopback_is_a_warning_while_gloo_gets_by(cluster):
-    loopback_name(nodes := cluster(2))
+    nodes = cluster(2)
+    nodes[1].env["GLOO_SOCKET_IFNAME"] = "lo"
     assert nodes.by_hand(*JSON, *SOON).wait() == [0, 0]
     assert nodes.alarms() == [("nccl-network", "interface", [1])]
     assert nodes.findings[0]["remedies"][0]["verified"] is False
@@ -183,7 +185,6 @@ def test_a_config_on_one_node_only_and_a_poorer_cpu_on_a_shared_cache(cluster, t
     assert nodes.alarms() == [
         ("node-missing", "unchecked", [2]),
         ("illegal-instruction", "shared-cache", [1]),
-        ("node-differs", None, [1]),
     ]
     assert "ds_config.json" in nodes.findings[0]["summary"]
     assert "have AVX2" in nodes.findings[1]["summary"]
