@@ -1,7 +1,9 @@
 """Ends child sessions, and as a script does so for an opdoctor that died without cleaning up.
 
 The script reads `+SESSION` and `-SESSION` lines. When its input closes, which even SIGKILL causes,
-it kills the sessions still listed and removes the scratch folders named in its arguments.
+it kills the sessions still listed and removes the scratch folders named in its arguments. The first
+argument is the value of OPDOCTOR_PARENT in every child, by which it finds one that started too late
+to be listed. A last line of `.` says that there is none.
 """
 
 import contextlib
@@ -11,12 +13,26 @@ import signal
 import sys
 import time
 
-_PATIENCE_SECONDS = 3
+MARK = "OPDOCTOR_PARENT"
+_PATIENCE_SECONDS, _EXEC_SECONDS = 3, 0.5
+
+
+def _process_names() -> list[str]:
+    return os.listdir("/proc") if os.path.isdir("/proc") else []
+
+
+def _marked_sessions(mark: str) -> set[int]:
+    sessions, entry = set(), f"{MARK}={mark}".encode()
+    for name in _process_names():
+        with contextlib.suppress(OSError, ValueError), open(f"/proc/{name}/environ", "rb") as file:
+            if entry in file.read().split(b"\0"):
+                sessions.add(os.getsid(int(name)))
+    return sessions
 
 
 def _living_members(session: int) -> list[int]:
     members = []
-    for name in os.listdir("/proc") if os.path.isdir("/proc") else ():
+    for name in _process_names():
         with contextlib.suppress(OSError, ValueError):
             if os.getsid(int(name)) == session:
                 with open(f"/proc/{name}/stat", "rb") as stat:
@@ -30,10 +46,12 @@ def kill_session(session: int) -> None:
     with contextlib.suppress(OSError):
         os.killpg(session, signal.SIGKILL)
     give_up = time.monotonic() + _PATIENCE_SECONDS  # a process stuck in a driver never dies
-    while (members := _living_members(session)) and time.monotonic() < give_up:
+    while members := _living_members(session):
         for member in members:
             with contextlib.suppress(OSError):
                 os.kill(member, signal.SIGKILL)
+        if time.monotonic() > give_up:
+            return
         time.sleep(0.005)
 
 
@@ -42,11 +60,18 @@ def _watch() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     sessions: set[int] = set()
+    mark, *folders = sys.argv[1:]
+    line = ""
     for line in sys.stdin:
-        (sessions.add if line[0] == "+" else sessions.discard)(int(line[1:]))
+        if line[0] in "+-":
+            (sessions.add if line[0] == "+" else sessions.discard)(int(line[1:]))
     for session in sessions:
         kill_session(session)
-    for folder in sys.argv[1:]:
+    if line != ".\n":
+        time.sleep(_EXEC_SECONDS)  # until its exec, a child has its parent's variables
+        for session in _marked_sessions(mark):
+            kill_session(session)
+    for folder in folders:
         shutil.rmtree(folder, ignore_errors=True)
 
 

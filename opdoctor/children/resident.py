@@ -78,7 +78,8 @@ class Resident:
     def told(self, key: str) -> Any:
         """Waits for something that the worker reports. None if it ended first."""
         with self._news:
-            self._news.wait_for(lambda: key in self._reply.data or self._running.done())
+            while not (key in self._reply.data or self._running.done()):
+                self._news.wait(tasks.NAP_SECONDS)
             return self._reply.data.get(key)
 
     @property

@@ -135,6 +135,7 @@ class Supervisor:
         self._children: set[subprocess.Popen[bytes]] = set()
         self._lock = threading.Lock()
         self._closed = False
+        self._mark = os.urandom(16).hex()
         self._reaper: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Supervisor:
@@ -147,7 +148,7 @@ class Supervisor:
         if _POSIX:
             folders = [str(self.scratch)] if self.scratch else []
             self._reaper = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-B", reaper.__file__, *folders],
+                [sys.executable, "-I", "-S", "-B", reaper.__file__, self._mark, *folders],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -166,7 +167,7 @@ class Supervisor:
             shutil.rmtree(self.scratch, ignore_errors=True)
         if self._reaper:
             with self._lock, contextlib.suppress(subprocess.TimeoutExpired):
-                self._reaper.communicate(timeout=_GRACE_SECONDS)
+                self._reaper.communicate(b".\n", timeout=_GRACE_SECONDS)
 
     def folder(self, name: str) -> Path:
         """A new scratch folder. Raises OSError when nothing here can be written to."""
@@ -214,7 +215,7 @@ class Supervisor:
             child = subprocess.Popen(
                 command,
                 cwd=cwd,
-                env=environment,
+                env={**environment, reaper.MARK: self._mark},
                 stdin=stdin,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

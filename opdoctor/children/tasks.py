@@ -12,6 +12,9 @@ P = ParamSpec("P")
 T = TypeVar("T")
 R = TypeVar("R")
 
+# No wait is longer: a signal that lands on another thread does not wake the main one to handle it.
+NAP_SECONDS = 0.5
+
 
 class Deadline:
     def __init__(self, seconds: float) -> None:
@@ -26,9 +29,16 @@ class Deadline:
         return max(0.0, self._end - time.monotonic())
 
 
+class _Interruptible(Future[R]):
+    def result(self, timeout: float | None = None) -> R:
+        while timeout is None and not self.done():
+            wait([self], NAP_SECONDS)
+        return super().result(timeout)
+
+
 def start(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> Future[R]:
     """An executor would join its threads at exit, and a read from a dead mount never returns."""
-    future: Future[R] = Future()
+    future: Future[R] = _Interruptible()
 
     def work() -> None:
         try:
@@ -43,7 +53,7 @@ def start(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> Future
 def result_before(future: Future[R], deadline: Deadline) -> R | None:
     """Looks at the deadline again now and then, because another thread may move it."""
     while not future.done() and deadline.left:
-        wait([future], min(deadline.left, 0.5))
+        wait([future], min(deadline.left, NAP_SECONDS))
     return future.result() if future.done() else None
 
 
