@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from opdoctor.children.supervisor import Supervisor
 from opdoctor.children.tasks import Deadline
 from opdoctor.model.facts import Compiler, Fact, absent, known, unknown
@@ -16,6 +18,10 @@ int probe() {
 }
 """
 _LIBAIO = "#include <libaio.h>\nint probe(io_context_t c) { return io_submit(c, 0, 0); }\n"
+_SHORTAGE = re.compile(
+    "No space left|quota exceeded|Cannot allocate memory|memory exhausted|out of memory"
+    "|Killed signal|Resource temporarily unavailable|Too many open files"
+)
 
 
 def _links(
@@ -25,7 +31,9 @@ def _links(
     (folder / "probe.cpp").write_text(source)
     arguments = ("-shared", "-fPIC", "probe.cpp", "-o", "probe.so", *flags)
     outcome = supervisor.run((*compiler.command, *arguments), deadline, cwd=folder)
-    if outcome.timed_out or outcome.signal:
+    # The probes run at once, so any one of them may be the one that finds the disk full.
+    ran_short = source is not _PLAIN and not outcome.ok and _SHORTAGE.search(outcome.output)
+    if outcome.timed_out or outcome.signal or ran_short:
         return unknown(f"the test build failed: {outcome.complaint}")
     if not outcome.ok:
         return absent(outcome.complaint)

@@ -165,6 +165,14 @@ def test_an_unknown_compile_error_is_quoted_with_its_command(machine):
     assert f"command: {machine.env['CXX']} -std=" in report.text_of("op-build-failed")
 
 
+def test_a_disk_that_fills_during_one_probe_is_no_missing_library(machine):
+    full = "echo 'Fatal error: cannot write /tmp/cc1.o: No space left on device'; exit 1"
+    machine.env["CXX"] = machine.script(
+        "cxx", f'case "$*" in *-fopenmp*) {full};; esac; exec g++ "$@"'
+    )
+    assert machine.report("--op", "cpu_lion").errors == ["disk-full"]
+
+
 @needs.mounts
 def test_a_full_temporary_folder(machine):
     machine.mount("-t", "tmpfs", "-o", "size=8k", "tmpfs", machine.temp)
