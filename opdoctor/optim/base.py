@@ -23,21 +23,24 @@ Group = dict[str, Any]
 Params: TypeAlias = Iterable[Tensor] | Iterable[Group] | Iterable[tuple[str, Tensor]]
 Number: TypeAlias = float | Tensor
 
+# As in torch, these may fall below 0 once the optimizer is made: a schedule can end at -1e-20.
+SCHEDULED = ("lr", "weight_decay")
 _NOT_ON_THE_HOST = {
     "capturable": "a CUDA graph cannot capture work on the CPU",
     "differentiable": "autograd cannot see into the kernel",
 }
 
 
-def setting(group: Group, key: str, *, below: float = math.inf) -> float:
+def setting(group: Group, key: str, *, below: float = math.inf, signed: bool = False) -> float:
     value = group.get(key)
     try:
         number = math.nan if isinstance(value, str) else float(value)  # type: ignore[arg-type]
     except (TypeError, ValueError, RuntimeError):
         number = math.nan
-    if not 0 <= number < below:
-        limit = f" and below {below}" if below < math.inf else ""
-        raise ValueError(f"Invalid {key}: {value!r}. It must be a number, at least 0{limit}.")
+    if not 0 <= (abs(number) if signed else number) < below:
+        limits = "" if signed else ", at least 0"
+        limits += f" and below {below}" if below < math.inf else ""
+        raise ValueError(f"Invalid {key}: {value!r}. It must be a number{limits}.")
     return number
 
 
@@ -81,6 +84,8 @@ class CPUOptimizer(torch.optim.Optimizer):
 
     def _check_settings(self, group: Group) -> None:
         self._hyper(group)
+        for key in SCHEDULED:
+            setting(group, key)
         for key, reason in _NOT_ON_THE_HOST.items():
             if group.get(key):
                 raise ValueError(f"{key}=True cannot work: {reason}. Use torch.optim for that.")
@@ -162,9 +167,8 @@ class CPUOptimizer(torch.optim.Optimizer):
             ):
                 if key in state:
                     name, moments = _name(ours, number, index), self._moments(theirs)
-                    state[key] = _Shielded(
-                        states.adopted(saved["state"][key], param, moments, name)
-                    )
+                    each = states.in_torchs_terms(saved["state"][key], theirs, moments)
+                    state[key] = _Shielded(states.adopted(each, param, moments, name))
         return {**saved, "state": state, "param_groups": groups}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

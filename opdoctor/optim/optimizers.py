@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from opdoctor.optim import state as states
-from opdoctor.optim.base import CPUOptimizer, Group, Number, Params, setting
+from opdoctor.optim.base import SCHEDULED, CPUOptimizer, Group, Number, Params, setting
 from opdoctor.optim.state import Moments
 from opdoctor.workers import abi
 
 
 def _common(group: Group, rule: str, **more: float) -> abi.Hyper:
-    numbers = {key: setting(group, key) for key in ("lr", "weight_decay")}
+    numbers = {key: setting(group, key, signed=True) for key in SCHEDULED}
     return abi.Hyper(rule=abi.RULES[rule], **numbers, **more)
 
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import array
 import ctypes
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import chain, compress, repeat
@@ -63,6 +62,8 @@ def check_param(param: Tensor, name: str) -> None:
     tensors.check_steppable(param, name)
     if tensors.repeats_elements(param):
         raise ValueError(f"{name} is expanded, so its elements share memory. Use a clone() of it.")
+    if tensors.is_read_only(param):
+        raise ValueError(f"{name} is in read-only memory. Use a clone() of it.")
 
 
 def _entry(param: Tensor, grad: Tensor, state: State, moments: Moments, name: str) -> bytes | None:
@@ -83,7 +84,7 @@ def _entry(param: Tensor, grad: Tensor, state: State, moments: Moments, name: st
 
 def _are_really_there(dense: list[Tensor]) -> bool:
     """What their shapes do not tell: whether their storage is whole, and aligned."""
-    if not {Tensor}.issuperset(map(type, dense)):
+    if not {Tensor}.issuperset(map(type, dense)) or any(map(Tensor.is_neg, dense)):
         return False
     widths = list(map(Tensor.element_size, dense))
     ends = map(mul, widths, map(add, map(Tensor.storage_offset, dense), map(Tensor.numel, dense)))
@@ -91,18 +92,30 @@ def _are_really_there(dense: list[Tensor]) -> bool:
     return all(map(le, ends, room)) and not any(map(mod, map(Tensor.data_ptr, dense), widths))
 
 
+def _turn_numbers(params: list[Tensor]) -> list[int]:
+    """Parameters that share memory are stepped one after the other, as torch steps them."""
+    spans = [tensors.spanned(param) for param in params]
+    sharing: list[list[int]] = []
+    end = 0
+    for at in sorted(range(len(spans)), key=lambda at: spans[at].start):
+        if spans[at].start >= end:
+            sharing.append([])
+        sharing[-1].append(at)
+        end = max(end, spans[at].stop)
+    numbers = {at: number for places in sharing for number, at in enumerate(sorted(places))}
+    return [numbers[at] for at in range(len(params))]
+
+
 class Plan:
     """It holds no tensor, so it keeps no memory from being freed."""
 
     def __init__(self, stepped: Stepped, name: Callable[[int], str]) -> None:
-        self.turns = [Turn()]
-        met: Counter[int] = Counter()
-        for at, each in enumerate(zip(stepped.params, stepped.grads, stepped.state, strict=True)):
-            entry, address = _entry(*each, stepped.moments, name(at)), each[0].data_ptr()
-            # Parameters that share memory are stepped one after the other, as torch steps them.
-            self.turns += [Turn()] if met[address] == len(self.turns) else []
-            turn = self.turns[met[address]]
-            met[address] += bool(address)  # empty tensors have none
+        triples = zip(stepped.params, stepped.grads, stepped.state, strict=True)
+        entries = [_entry(*each, stepped.moments, name(at)) for at, each in enumerate(triples)]
+        numbers = _turn_numbers(stepped.params)
+        self.turns = [Turn() for _ in range(max(numbers, default=0) + 1)]
+        for at, entry in enumerate(entries):
+            turn = self.turns[numbers[at]]
             if entry:
                 turn.table.frombytes(entry)
             else:

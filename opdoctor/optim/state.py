@@ -10,7 +10,15 @@ import torch
 from torch import Tensor
 
 from opdoctor.optim.kernel import DTYPES
-from opdoctor.optim.tensors import check_readable, host_floats_like, is_dense, is_on_gpu, order_of
+from opdoctor.optim.tensors import (
+    check_readable,
+    host_floats_like,
+    is_dense,
+    is_on_gpu,
+    is_read_only,
+    lacks_storage,
+    order_of,
+)
 from opdoctor.workers import abi
 
 State = MutableMapping[str, Any]
@@ -22,6 +30,8 @@ _ADVICE = "Load the state that was saved for this model and optimizer, or clear 
 
 
 def _count(value: object, name: str) -> float:
+    if isinstance(value, Tensor) and value.layout is torch.strided and lacks_storage(value):
+        raise ValueError(f"The step count of {name} has had its storage freed. {_ADVICE}")
     try:
         count = float(value)  # type: ignore[arg-type]
     except (TypeError, ValueError, RuntimeError):
@@ -50,6 +60,16 @@ def _check(state: object, param: Tensor, moments: Moments, name: str) -> list[st
     return keys
 
 
+def in_torchs_terms(saved: Any, group: Mapping[str, Any], moments: Moments) -> Any:
+    """DeepSpeed's Adagrad has another name for its sum, and a FusedAdam may count by group."""
+    if not (isinstance(saved, Mapping) and saved):
+        return saved
+    found = {STEP: group[STEP], **saved} if STEP in group else dict(saved)
+    if "sum" in moments and found.keys() & {"sum", "exp_avg", "exp_avg_sq"} == {"exp_avg_sq"}:
+        found["sum"] = found.pop("exp_avg_sq")
+    return found
+
+
 def adopted(saved: Mapping[str, Any], param: Tensor, moments: Moments, name: str) -> State:
     """A copy of saved state, from us, torch or DeepSpeed. Other keys are kept as they are."""
     if isinstance(saved, Mapping) and not saved:
@@ -65,6 +85,10 @@ def start(state: State, param: Tensor, moments: Moments) -> None:
     state.update({STEP: _counter(0), **made})
 
 
+def _is_in_reach(kept: Tensor) -> bool:
+    return not (is_on_gpu(kept) or kept.data_ptr() % 4 or is_read_only(kept))
+
+
 def settle(state: State, param: Tensor, moments: Moments, name: str) -> None:
     """Makes the state fit the kernel, where that loses nothing, and raises where it would."""
     if isinstance(state, dict) and not state:
@@ -74,12 +98,12 @@ def settle(state: State, param: Tensor, moments: Moments, name: str) -> None:
         if kept.dtype is not torch.float32:
             advice = "It must be float32, which load_state_dict() converts it to"
             raise TypeError(f"{key} of {name} is {kept.dtype}. {advice}.")
-        if is_on_gpu(kept) or kept.data_ptr() % 4 or not is_dense(kept, order_of(param)):
+        if not (_is_in_reach(kept) and is_dense(kept, order_of(param))):
             state[key] = host_floats_like(param).copy_(kept)
 
     step: Any = state.get(STEP)
     count = _count(step, name)
-    if type(step) is not Tensor or step.dtype is not torch.float32 or not step.is_cpu:
+    if type(step) is not Tensor or step.dtype is not torch.float32 or not _is_in_reach(step):
         state[STEP] = _counter(count)
 
     if param.dtype is torch.float32 and not is_on_gpu(param):

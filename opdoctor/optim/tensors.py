@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import mmap
+import os
 from collections.abc import Iterator
 
 import torch
@@ -29,6 +30,8 @@ def order_of(tensor: Tensor) -> Order:
 
 
 def is_dense(tensor: Tensor, order: Order) -> bool:
+    if tensor.is_neg():  # its memory holds the opposite of its values
+        return False
     is_plain = order == tuple(range(len(order)))
     return bool((tensor if is_plain else tensor.permute(order)).is_contiguous())
 
@@ -39,6 +42,33 @@ def _extent(tensor: Tensor) -> int:
         return int((tensor.storage_offset() + tensor.numel()) * tensor.element_size())
     last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
     return int((tensor.storage_offset() + last + 1) * tensor.element_size())
+
+
+def lacks_storage(tensor: Tensor) -> bool:
+    return bool(tensor.numel() and _extent(tensor) > tensor.untyped_storage().nbytes())
+
+
+def is_read_only(tensor: Tensor) -> bool:
+    """As a mapped file can be. A system call fails on such memory, where a store would crash."""
+    if not tensor.is_cpu or tensor.untyped_storage().resizable() or not tensor.numel():
+        return False
+    first_byte = (ctypes.c_char * 1).from_address(tensor.data_ptr())
+    reader, writer = os.pipe()
+    try:
+        os.write(writer, first_byte)
+        os.readv(reader, [first_byte])
+    except OSError:
+        return True
+    finally:
+        os.close(reader)
+        os.close(writer)
+    return False
+
+
+def spanned(tensor: Tensor) -> range:
+    """The addresses from its first element to the end of its last."""
+    length = _extent(tensor) - tensor.storage_offset() * tensor.element_size()
+    return range(tensor.data_ptr(), tensor.data_ptr() + length) if tensor.numel() else range(0)
 
 
 def check_readable(tensor: object, name: str) -> None:
@@ -57,7 +87,7 @@ def check_readable(tensor: object, name: str) -> None:
         raise ValueError(f"{name} is on {tensor.device}. Move it to the CPU or a CUDA device.")
     if tensor.dtype not in (*DTYPES, torch.float64):
         raise wrong_dtype(tensor, name)
-    if tensor.numel() and _extent(tensor) > tensor.untyped_storage().nbytes():
+    if lacks_storage(tensor):
         raise ValueError(f"{name} has had its storage freed or shrunk. Gather it before the step.")
 
 

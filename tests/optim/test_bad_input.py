@@ -1,6 +1,8 @@
 """Each of these would be a wild pointer if it reached the kernel."""
 
 import copy
+import mmap
+import warnings
 
 import pytest
 
@@ -36,6 +38,12 @@ def freed():
     return view
 
 
+def read_only(length=3):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return torch.frombuffer(mmap.mmap(-1, 4 * length, prot=mmap.PROT_READ), dtype=torch.float32)
+
+
 @pytest.mark.parametrize(
     ("make", "complaint"),
     [
@@ -47,6 +55,7 @@ def freed():
         (lambda: torch.ones(3).to_mkldnn(), "mkldnn. Make it dense"),
         (lambda: torch.ones(1).expand(3), "share memory"),
         (lambda: torch.frombuffer(bytearray(13), dtype=torch.float32, offset=1), "not aligned"),
+        (read_only, "read-only memory"),
         (Wrapper, "a Wrapper. Pass its plain"),
     ],
 )
@@ -90,6 +99,7 @@ DAMAGE = {
     "short master": (lambda p, s: s.update(master_weights=torch.ones(2)), "master_weights of"),
     "missing count": (lambda p, s: s.pop("step"), "step count"),
     "emptied count": (lambda p, s: s["step"].resize_(0), "step count"),
+    "freed count": (lambda p, s: s["step"].untyped_storage().resize_(0), "step count"),
     "negative count": (lambda p, s: s["step"].fill_(-3), "count"),
     "count that is no number": (lambda p, s: s["step"].fill_(torch.nan), "count"),
 }
@@ -171,5 +181,13 @@ def test_the_state_of_another_model_or_optimizer_is_refused_whole(other, complai
     twins.step()
     with pytest.raises(ValueError, match=complaint):
         twins.ours.load_state_dict(source.state_dict())
+    twins.step()
+    twins.assert_same()
+
+
+def test_read_only_state_is_copied():
+    twins = Twins("adam", [torch.randn(3)])
+    state = {"step": read_only(1)[0], "exp_avg": read_only(), "exp_avg_sq": read_only()}
+    twins.ours.state[twins.params[0]] = state
     twins.step()
     twins.assert_same()

@@ -178,3 +178,35 @@ def test_a_step_allocates_no_tensor(dtype):
     events = profile.events()
     assert any("CPUAdamW.step" in event.name for event in events)
     assert max(event.self_cpu_memory_usage for event in events) < 100
+
+
+@pytest.mark.parametrize("kind", PAIRS)
+def test_a_schedule_that_ends_a_little_below_zero(kind):
+    twins = Twins(kind, [torch.randn(5)])
+    twins.ours.param_groups[0]["lr"] = twins.theirs.param_groups[0]["lr"] = -1e-20
+    twins.ours.load_state_dict(twins.ours.state_dict())
+    twins.step()
+    twins.assert_same()
+
+
+def test_parameters_that_overlap_are_stepped_in_order():
+    def stepped(kind):
+        flat = torch.ones(400_000)
+        params = [flat[100_000:], flat[:0], flat[:300_000], flat[7:200_000], flat[100_000:]]
+        for sign, param in zip((1, 1, -1, 1, -1), params, strict=True):
+            param.grad = torch.full_like(param, sign)
+        kind(params, lr=0.5, weight_decay=0.5).step()
+        return flat
+
+    torch.testing.assert_close(stepped(CPUAdamW), stepped(torch.optim.AdamW))
+
+
+def test_a_gradient_that_is_a_negated_view():
+    twins = Twins("adam", [torch.randn(40)])
+    twins.step()
+    twins.copies[0].grad = -twins.copies[0].grad
+    earlier = twins.params[0].grad
+    twins.params[0].grad = earlier.clone()._neg_view()
+    twins.ours.step()
+    twins.theirs.step()
+    twins.assert_same()

@@ -86,6 +86,20 @@ def test_state_from_deepspeed_and_from_a_cuda_graph_loads():
     twins.assert_same()
 
 
+@pytest.mark.parametrize("kind", ["adagrad", "adam"])
+def test_state_under_deepspeeds_names_with_the_count_in_its_group(kind):
+    twins = Twins(kind, [torch.randn(5)])
+    twins.step()
+    saved = copy.deepcopy(twins.theirs.state_dict())
+    state = saved["state"][0]
+    saved["param_groups"][0]["step"] = int(state.pop("step"))
+    state["exp_avg_sq"] = state.pop("sum" if kind == "adagrad" else "exp_avg_sq")
+    twins.ours = PAIRS[kind][0](twins.params)
+    twins.ours.load_state_dict(saved)
+    twins.step()
+    twins.assert_same()
+
+
 def test_hooks_see_plain_state_and_the_source_is_not_shared():
     first, second = (CPUAdamW([torch.ones(4, dtype=torch.bfloat16)]) for _ in range(2))
     steps(first, [1])
