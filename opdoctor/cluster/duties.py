@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import socket
+import zlib
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -101,7 +102,8 @@ class Duties:
                     at
                 )
         seconds = min(_VISIT_SECONDS, self._request.time_for(_VISIT_SECONDS))
-        return [(places[target], why) for target, why in network.visit(places, seconds).items()]
+        failures = network.visit(list(places), seconds)
+        return [(places[target], why) for target, why in failures.items()]
 
     def _collective(self, order: Order, meeting: Mapping[str, Any]) -> object:
         backend = NCCL if order.get("backend") == NCCL else GLOO
@@ -134,22 +136,26 @@ class Duties:
         )
         return {**asdict(mishap), **stopped}
 
-    def _cache(self) -> Path | None:
-        """The nearest folder that exists."""
+    def _marker_of(self, token: str) -> Path | None:
+        """In the nearest folder that exists, and named for the way from there to the cache."""
         cache = self._report.facts.extension_cache.value if self._report else None
-        folders = (Path(cache.path), *Path(cache.path).parents) if cache else ()
-        return next(filter(os.path.isdir, folders), None)
+        if not (cache and token):
+            return None
+        path = Path(cache.path)
+        folder = next(filter(os.path.isdir, (path, *path.parents)), path)
+        rest = zlib.crc32(os.fsencode(path.relative_to(folder)))
+        return folder / f".opdoctor-{token}-{rest:x}"
 
     def _mark(self, _: Order) -> object:
-        if folder := self._cache():
-            self._marker = folder / f".opdoctor-{self._beacon.token}"
+        self._marker = self._marker_of(self._beacon.token)
+        if self._marker:
             with contextlib.suppress(OSError):
                 self._marker.touch()
         return {}
 
     def _look(self, order: Order) -> object:
-        folder, tokens = self._cache(), map(messages.token, items(order.get("tokens")))
-        return [t for t in tokens if folder and t and os.path.exists(folder / f".opdoctor-{t}")]
+        tokens = map(messages.token, items(order.get("tokens")))
+        return [t for t in tokens if (marker := self._marker_of(t)) and os.path.exists(marker)]
 
     def tidy(self) -> None:
         if self._marker:

@@ -14,6 +14,9 @@ _SLURM_PORTS = range(20000, 29000)  # below the ephemeral ones, and torch's defa
 _HOW = (
     "Start it with srun or torchrun, or on each node with --nnodes, --node-rank and --master-addr"
 )
+_NODE = ("GROUP_RANK", "CROSS_RANK")  # from torchrun, and from DeepSpeed's launcher
+
+_Place = tuple[str, int, int, int, int, int]  # launcher, nodes, node, ranks, rank and local rank
 
 
 @dataclass(frozen=True)
@@ -69,38 +72,51 @@ def _slurm_names(variables: Mapping[str, str], nodes: int) -> tuple[str, ...]:
         raise InputError(f"{name} cannot be read: {error}") from error
 
 
-def _place(options: Options, variables: Mapping[str, str]) -> tuple[str, int, int, int, int, int]:
-    """The launcher, nodes, node, ranks, rank and local rank."""
-    ranks, rank, local = (_number(variables, name) for name in ("WORLD_SIZE", "RANK", "LOCAL_RANK"))
+def _from_options(options: Options, variables: Mapping[str, str]) -> _Place:
+    nodes = options.nnodes or _number(variables, "NNODES", "SLURM_STEP_NUM_NODES")
+    node = options.node_rank
+    if node is None:
+        told = ("GROUP_RANK", "NODE_RANK", "JOB_COMPLETION_INDEX", "SLURM_NODEID")
+        node = 0 if nodes == 1 else _number(variables, *told)
+    if nodes is None or node is None:
+        raise InputError("--nnodes and --node-rank go together")
+    if _number(variables, "LOCAL_RANK") or _number(variables, "SLURM_LOCALID"):
+        raise InputError("with --nnodes, start one process on each node")
+    return "options", nodes, node, nodes, node, 0
+
+
+def _from_torch(ranks: int, rank: int, variables: Mapping[str, str]) -> _Place:
+    each = _number(variables, "LOCAL_WORLD_SIZE", "LOCAL_SIZE")
+    node, local = _number(variables, *_NODE), _number(variables, "LOCAL_RANK")
+    if node is None:
+        if local and not each:
+            raise InputError("set LOCAL_WORLD_SIZE too, or start one process on each node")
+        node, local = divmod(rank, each or 1)
+    nodes = _number(variables, "GROUP_WORLD_SIZE", "CROSS_SIZE") or ranks // (each or 1)
+    launcher = "torchrun" if "TORCHELASTIC_RUN_ID" in variables else "variables"
+    return launcher, nodes, node, ranks, rank, local or 0
+
+
+def _from_slurm(variables: Mapping[str, str]) -> _Place:
+    nodes = _number(variables, "SLURM_STEP_NUM_NODES", "SLURM_NNODES", "SLURM_JOB_NUM_NODES") or 1
+    ranks = _number(variables, "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS") or nodes
+    node, rank, local = (_number(variables, f"SLURM_{n}ID") for n in ("NODE", "PROC", "LOCAL"))
+    return "srun", nodes, node or 0, ranks, rank or 0, local or 0
+
+
+def _place(options: Options, variables: Mapping[str, str]) -> _Place:
     if options.nnodes is not None or options.node_rank is not None:
-        nodes = options.nnodes or _number(variables, "NNODES", "SLURM_STEP_NUM_NODES")
-        node = options.node_rank
-        if node is None:
-            told = ("GROUP_RANK", "NODE_RANK", "JOB_COMPLETION_INDEX", "SLURM_NODEID")
-            node = 0 if nodes == 1 else _number(variables, *told)
-        if nodes is None or node is None:
-            raise InputError("--nnodes and --node-rank go together")
-        if local or _number(variables, "SLURM_LOCALID"):
-            raise InputError("with --nnodes, start one process on each node")
-        return "options", nodes, node, nodes, node, 0
-    if ranks is not None and rank is not None:
-        each = _number(variables, "LOCAL_WORLD_SIZE", "LOCAL_SIZE") or 1
-        nodes = _number(variables, "GROUP_WORLD_SIZE", "CROSS_SIZE") or ranks // each
-        node = _number(variables, "GROUP_RANK", "CROSS_RANK")
-        launcher = "torchrun" if "TORCHELASTIC_RUN_ID" in variables else "variables"
-        if node is None:
-            node, local = divmod(rank, each)
-        return launcher, nodes, node, ranks, rank, local or 0
+        return _from_options(options, variables)
     # A batch script has most of a task's variables, but it runs on one node only.
-    if "SLURM_PROCID" in variables and (
-        "SLURM_STEP_ID" in variables or "SLURM_STEPID" in variables
-    ):
-        nodes = (
-            _number(variables, "SLURM_STEP_NUM_NODES", "SLURM_NNODES", "SLURM_JOB_NUM_NODES") or 1
-        )
-        ranks = _number(variables, "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS") or nodes
-        node, rank, local = (_number(variables, f"SLURM_{n}ID") for n in ("NODE", "PROC", "LOCAL"))
-        return "srun", nodes, node or 0, ranks, rank or 0, local or 0
+    in_a_step = "SLURM_PROCID" in variables and bool(
+        variables.keys() & {"SLURM_STEP_ID", "SLURM_STEPID"}
+    )
+    ranks, rank = _number(variables, "WORLD_SIZE"), _number(variables, "RANK")
+    # Job scripts often export these two for the job's sake, and then srun knows better.
+    if ranks is not None and rank is not None and (variables.keys() & _NODE or not in_a_step):
+        return _from_torch(ranks, rank, variables)
+    if in_a_step:
+        return _from_slurm(variables)
     raise InputError(f"no launcher was found. {_HOW}. For one machine, use `opdoctor check`")
 
 

@@ -67,14 +67,21 @@ def _evened(profiles: Mapping[int, Profile]) -> dict[int, Profile]:
 
 
 def group_nodes(reports: Mapping[int, NodeReport]) -> tuple[Group, ...]:
-    """The usual group first: the largest, or among equals the healthiest."""
+    """The usual group first: the largest, or among equals the healthiest, then the richest."""
     profiles = _evened({node: report.profile for node, report in reports.items()})
     alike: dict[object, list[int]] = {}
     for node in sorted(reports):
         alike.setdefault((frozenset(profiles[node].items()), reports[node].alarms), []).append(node)
     if not alike:
         return ()
-    ranked = sorted(alike.values(), key=lambda nodes: (-len(nodes), len(reports[nodes[0]].alarms)))
+
+    def standing(nodes: list[int]) -> tuple[int, ...]:
+        amounts = (str(profiles[nodes[0]].get(key)) for key in ("gpu_count", *SIZES))
+        features = str(profiles[nodes[0]].get("cpu_features", "")).split()
+        wealth = (int(n) if n.isdecimal() else 0 for n in amounts)
+        return len(nodes), -len(reports[nodes[0]].alarms), *wealth, len(features)
+
+    ranked = sorted(alike.values(), key=standing, reverse=True)
     # Again, since what is unknown on one side is no difference.
     merged: dict[Any, list[int]] = {}
     for nodes in ranked:

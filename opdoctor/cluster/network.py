@@ -7,8 +7,9 @@ import contextlib
 import errno
 import ipaddress
 import os
+import random
 import socket
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import psutil
@@ -19,7 +20,7 @@ _FAMILIES = (socket.AF_INET, socket.AF_INET6)
 # Several packets, so that a link which drops only the large ones is found too.
 _GREETING_BYTES = 1 << 15
 _AT_ONCE = 128
-REFUSED = "connection refused"
+REFUSED, _NO_ANSWER = "connection refused", "no answer"
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def _reason(error: OSError) -> str:
         return REFUSED
     if isinstance(error, socket.gaierror):
         return "the name does not resolve"
-    return os.strerror(error.errno).lower() if error.errno else "no answer"
+    return os.strerror(error.errno).lower() if error.errno else _NO_ANSWER
 
 
 def knock(host: str, port: int, seconds: float) -> str | None:
@@ -116,7 +117,7 @@ async def _visit(target: Target, seconds: float) -> str | None:
     try:
         reader, writer = await asyncio.wait_for(asyncio.open_connection(address, port), seconds)
     except asyncio.TimeoutError:
-        return "no answer"
+        return _NO_ANSWER
     except OSError as error:
         return _reason(error)
     try:
@@ -130,7 +131,7 @@ async def _visit(target: Target, seconds: float) -> str | None:
     return None if greeting.startswith(token.encode()) else "another machine answers"
 
 
-def visit(targets: Iterable[Target], seconds: float) -> dict[Target, str]:
+def visit(targets: Sequence[Target], seconds: float) -> dict[Target, str]:
     """Why each one that could not be reached could not."""
 
     async def visit_all() -> dict[Target, str]:
@@ -138,10 +139,14 @@ def visit(targets: Iterable[Target], seconds: float) -> dict[Target, str]:
 
         async def in_a_slot(target: Target) -> None:
             async with slots:
-                if reason := await _visit(target, seconds):
+                reason = await _visit(target, seconds)
+                if reason == _NO_ANSWER:  # a crowd of visitors can overflow a node's backlog
+                    reason = await _visit(target, seconds)
+                if reason:
                     failures[target] = reason
 
-        await asyncio.gather(*map(in_a_slot, targets))
-        return failures
+        # Shuffled, so that the nodes do not all call on the same one first.
+        await asyncio.gather(*map(in_a_slot, random.sample(targets, len(targets))))
+        return {target: failures[target] for target in targets if target in failures}
 
     return asyncio.run(visit_all())

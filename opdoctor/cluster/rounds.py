@@ -103,10 +103,13 @@ class Leader(Rank):
         super().tick()
 
     def serve(self, check: Future[Any]) -> Mapping[str, Any]:
-        """Raises InputError if the launch was not the same on node 0."""
+        """Raises InputError if node 0 expects no such node."""
         hello, verdict = self.wait_for("hello/0", "verdict")
         if (theirs := Hello.read(hello).nodes) != self.launch.nodes:
-            raise InputError(f"node 0 expects {theirs} nodes, and this one {self.launch.nodes}")
+            complaint = f"node 0 expects {theirs} nodes, and this one {self.launch.nodes}"
+            if self.launch.node >= theirs:
+                raise InputError(complaint)
+            check = tasks.start(lambda: {"refusal": complaint})
         self.join(check)
         while verdict is None:
             order, verdict = self.wait_for(f"order/{self._round + 1}", "verdict")

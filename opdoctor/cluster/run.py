@@ -15,7 +15,7 @@ from opdoctor.children import tasks
 from opdoctor.children.environment import job_environment
 from opdoctor.children.supervisor import Supervisor
 from opdoctor.children.tasks import Deadline
-from opdoctor.cluster import findings, inquiry, messages, network
+from opdoctor.cluster import findings, inquiry, messages, network, siblings
 from opdoctor.cluster.duties import Duties
 from opdoctor.cluster.launch import Launch
 from opdoctor.cluster.report import Harvest, cluster_report
@@ -31,7 +31,7 @@ from opdoctor.trials.progress import Progress
 
 WAIT_SECONDS = 120
 _KNOCK_SECONDS = 2
-_WAITS_WHILE_CUT_OFF = 30
+_WAITS_WHILE_CUT_OFF, _WAITS_FOR_THE_OTHERS = 30, 2
 _FAILED, _BAD_INPUT = 1, 2
 
 Verdict = tuple[int, str]  # the exit status, and the report's first line
@@ -67,7 +67,8 @@ class Run:
             )
             duties = Duties(supervisor, python, self.launch, request, self.refusal, self.progress)
             try:
-                return self._lead(store, duties, tasks.start(duties.check))
+                with siblings.leading(self.launch):
+                    return self._lead(store, duties, tasks.start(duties.check))
             finally:
                 duties.tidy()
 
@@ -82,8 +83,9 @@ class Run:
             status, _ = _told(rank.await_verdict())
         except StoreError as error:
             # Its leader is cut off too, and must get to say why before the launcher ends it.
-            time.sleep(self._seconds)
-            self._linger(error)
+            if not siblings.outlast_leader(self.launch, _WAITS_WHILE_CUT_OFF * self._seconds):
+                time.sleep(self._seconds)
+                self._linger(error)
             return _FAILED, ""
         rank.leave()
         return status, ""
@@ -134,6 +136,9 @@ class Run:
             cluster_report(self.launch, replace(self.request, ignore=()), harvest, [fault])
         )
         self._linger(error)
+        others_go_on = knock not in (None, network.REFUSED) and not self.launch.coordinates
+        if others_go_on and "SLURM_JOB_ID" in os.environ:  # which may end them when this one fails
+            time.sleep(_WAITS_FOR_THE_OTHERS * self._seconds)
         return _FAILED, ""
 
     def _linger(self, error: StoreError) -> None:

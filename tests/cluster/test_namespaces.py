@@ -1,15 +1,17 @@
 """Real launches. A test that is not slow stands for several, since each node imports torch thrice."""
 
 import re
+import shlex
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
-from tests.cluster.network import PORT, namespaces
+from tests.cluster.network import PORT, QUICKLY, namespaces
 from tests.support import needs
 from tests.support.libraries import DOUBLES
+from tests.support.machine import OPDOCTOR
 
 pytestmark = [namespaces, needs.compiler, needs.module("torch"), needs.no_gpu]
 JSON = ("--format", "json")
@@ -167,6 +169,35 @@ def test_the_others_say_so_when_node_0_dies_or_never_starts(cluster):
     assert nodes.alarms(1) == [("node-missing", "silent", [0])]
     assert nodes.by_hand(*JSON, *SOON, without=[0]).wait()[1] == 1
     assert nodes.alarms(1) == [("nccl-network", "master", [0])]
+
+
+@slow
+def test_a_node_that_was_told_another_size_is_named(cluster):
+    nodes = cluster(2).by_hand(*JSON, *SOON, without=[1])
+    nodes.by_hand(*JSON, *SOON, "--nnodes", 3, without=[0])
+    assert nodes.wait() == [1, 1]
+    assert nodes.alarms() == [("node-missing", "unchecked", [1])]
+    assert "expects 2 nodes" in nodes.findings[0]["summary"]
+
+
+@slow
+@needs.program("nft")
+def test_under_slurms_variables_no_rank_of_a_node_that_is_cut_off_fails_early(cluster):
+    nodes = cluster(2)
+    nodes[0].drop(f"ip saddr {nodes[1].address}")
+    step = "SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_NNODES=2 SLURM_NTASKS=3 MASTER_ADDR=gpu01"
+
+    def rank(node, local):
+        place = f"SLURM_NODEID={node} SLURM_LOCALID={local} SLURM_PROCID={node + local}"
+        command = ("env", *f"{step} {place}".split(), *OPDOCTOR, "cluster", *QUICKLY, *SOON)
+        return shlex.join(map(str, command))
+
+    nodes[0].launch("bash", "-c", rank(0, 0))
+    first_to_end = f"{rank(1, 0)} & {rank(1, 1)} & wait -n; cat {nodes[0].folder}/out >&2; wait"
+    nodes[1].launch("bash", "-c", first_to_end)
+    assert nodes.wait()[0] == 1
+    assert "cannot reach the master" in nodes[1].out
+    assert "FAIL: node-missing on node 1" in nodes[1].err
 
 
 @needs.module("deepspeed")

@@ -34,6 +34,11 @@ def launched(variables, **options):
             {},
             (3, 0, False, "m:9"),
         ),
+        (
+            SRUN + "SLURM_PROCID=3 SLURM_NODEID=1 SLURM_LOCALID=1 RANK=0 WORLD_SIZE=24",
+            {},
+            (3, 1, False, "a08:20112"),
+        ),
         (TORCHRUN + "RANK=2 LOCAL_RANK=0", {}, (2, 1, True, "m:1")),
         (
             SRUN + "SLURM_PROCID=2 SLURM_NODEID=2 " + TORCHRUN + "RANK=3 LOCAL_RANK=1",
@@ -67,6 +72,7 @@ def test_the_place_comes_from_the_launcher(variables, options, place):
         ("", {"nnodes": 2}, "go together"),
         ("", {"nnodes": 2, "node_rank": 2}, "counted from 0"),
         ("", {"nnodes": 2, "node_rank": 1}, "--master-addr"),
+        ("RANK=1 WORLD_SIZE=2 LOCAL_RANK=1", {}, "LOCAL_WORLD_SIZE"),
         ("RANK=one WORLD_SIZE=2", {}, "RANK is 'one'"),
         ("RANK=0 WORLD_SIZE=2 MASTER_PORT=70000", {}, "MASTER_PORT"),
         (SRUN + "SLURM_PROCID=0 SLURM_STEP_NODELIST=a[1-", {}, "SLURM_STEP_NODELIST"),
@@ -141,6 +147,14 @@ def test_the_odd_node_is_named_with_what_differs(facts, key):
         ("node-differs", (0,))
     ]
     assert merged(answers, strict=True, ignore=("node-differs",)).passed
+
+
+@pytest.mark.parametrize("poorer", [0, 1])
+def test_of_two_nodes_the_one_that_has_less_is_the_odd_one(poorer):
+    answers = [recorded(nvidia=gpus(7 if node == poorer else 8)) for node in range(2)]
+    assert [(f.id, f.nodes) for f in merged(answers, strict=True).failures] == [
+        ("node-differs", (poorer,))
+    ]
 
 
 def test_what_differs_between_any_two_nodes_is_no_difference():
