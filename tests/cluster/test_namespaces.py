@@ -149,6 +149,7 @@ def test_a_link_that_drops_large_packets(cluster):
     assert "MTU" in nodes.findings[0]["evidence"][0]
 
 
+@slow
 @needs.program("nft")
 def test_a_port_in_use_is_told_from_a_master_out_of_reach(cluster):
     nodes = cluster(3)

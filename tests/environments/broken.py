@@ -83,7 +83,13 @@ def no_libaio_header(stack):
     stack.hide("/usr/include/libaio.h")
 
 
-@fault("libaio-missing", "libaio.h", marks=[needs.libaio], op="async_io", fixable=True)
+@fault(
+    "libaio-missing",
+    "libaio.h",
+    marks=[needs.libaio, pytest.mark.slow],
+    op="async_io",
+    fixable=True,
+)
 def libaio_shown_through_cflags_as_deepspeed_advises(stack):
     (stack.folder / "libaio").mkdir()
     for file in ("/usr/include/libaio.h", gcc_file("-print-file-name=libaio.so")):
@@ -92,12 +98,12 @@ def libaio_shown_through_cflags_as_deepspeed_advises(stack):
     stack.env.update(CFLAGS=f"-I{stack.folder}/libaio", LDFLAGS=f"-L{stack.folder}/libaio")
 
 
-@fault("build-out-of-memory", "memory", options=("--deep",))
+@fault("build-out-of-memory", "memory", marks=[pytest.mark.slow], options=("--deep",))
 def compiler_short_of_memory(stack):
     stack.env["CXX"] = stack.script("g++", 'ulimit -d 500000; exec /usr/bin/g++ "$@"')
 
 
-@fault("op-segfault", -11, fixable=True)
+@fault("op-segfault", -11, marks=[pytest.mark.slow], fixable=True)
 def compiler_that_adds_a_crash(stack):
     stack.compile_with(faults.SEGFAULT)
 

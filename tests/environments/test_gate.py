@@ -43,6 +43,7 @@ def test_an_op_of_another_accelerator_fails_the_check(stack):
     assert "export DS_ACCELERATOR=cuda" in check.commands_for("accelerator-not-detected")
 
 
+@pytest.mark.slow
 def test_a_plan_leaves_a_damaged_cache_alone_and_proves_a_clean_one(stack):
     broken = stack()
     library = broken.warm() / "cpu_adam.so"
