@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -64,8 +64,12 @@ def _shared() -> dict[str, Any]:
     return {name: group for file in _files() for name, group in file.get("shared", {}).items()}
 
 
+def _used(use: str, unless: Iterable[str] = ()) -> list[RemedyTemplate]:
+    return [replace(remedy, unless=(*remedy.unless, *unless)) for remedy in shared_remedies(use)]
+
+
 def _remedies(entries: Iterable[Mapping[str, Any]]) -> tuple[RemedyTemplate, ...]:
-    groups = (shared_remedies(e["use"]) if "use" in e else (_remedy(e),) for e in entries)
+    groups = (_used(**entry) if "use" in entry else [_remedy(entry)] for entry in entries)
     return tuple(remedy for group in groups for remedy in group)
 
 

@@ -186,6 +186,7 @@ CONDITIONS: dict[str, Condition] = {
     "torch-import-fails": lambda here: here.facts.torch_import.is_absent,
     "torch-lacks-arch": _details_are(lacking="torch"),
     "binary-lacks-arch": _details_are(lacking="binary"),
+    "gpu-is-refused": lambda here: "refusal" in here.finding.details,
     "own-cache": _details_are(step="keep", provider="bundled"),
     "torchs-cache": _concerns_torchs_cache,
     "lock-is-held": _details_are(lock="held"),

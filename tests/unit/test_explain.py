@@ -275,6 +275,31 @@ def test_remedies_have_the_logs_own_versions_and_paths(explained):
     assert "deepspeed==0.12.4" in commands
 
 
+XFORMERS_REFUSES = """NotImplementedError: No operator found for `memory_efficient_attention_forward`
+`flshattF` is not supported because:
+    requires device with capability > (8, 0) but your GPU has capability (7, 5) (too old)
+"""
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        XFORMERS_REFUSES,
+        'Traceback (most recent call last):\n  File "/e/site-packages/flash_attn/a.py", line 1, in f\n'
+        "    run()\nRuntimeError: FlashAttention only supports Ampere GPUs or newer.",
+    ],
+)
+def test_no_rebuild_is_advised_for_a_gpu_that_the_library_refuses(explained, log):
+    finding = explained(log).findings[0]
+    assert (finding.id, finding.severity.value) == ("kernel-arch-mismatch", "error")
+    assert ["sdpa" in remedy.summary for remedy in finding.remedies] == [True]
+
+
+def test_a_backend_that_lacks_only_bf16_outranks_one_that_refuses_the_gpu(explained):
+    other = "`cutlassF` is not supported because:\n    bf16 is only supported on A100+ GPUs"
+    assert alarms(explained(XFORMERS_REFUSES + other)) == ["bf16-unsupported"]
+
+
 def test_a_path_from_a_log_stays_one_word_and_no_stray_folder_is_removed(explained):
     def first_command(root):
         return (
