@@ -146,3 +146,17 @@ def test_nothing_outlives_an_interrupted_build(machine, sign, stuck_in):
         processes.eventually(lambda: not processes.started_by(machine))
     assert processes.started_by(machine) == []
     assert list(Path(machine.temp).iterdir()) == kept(machine) == []
+
+
+def test_a_build_under_nohup_survives_a_hangup(machine):
+    waiting, go_on = machine.folder / "waiting", machine.folder / "go-on"
+    stall = f"touch {waiting}; until [ -e {go_on} ]; do sleep 0.1; done"
+    machine.env["CXX"] = machine.script("cxx", f'{stall}; exec g++ "$@"')
+    build = machine.start("build", "cpu_lion", hangup=signal.SIG_IGN)
+    processes.eventually(waiting.exists)
+    build.send_signal(signal.SIGHUP)
+    go_on.touch()
+    _, errors = build.communicate()
+
+    assert build.returncode == 0, errors
+    assert len(kept(machine)) == 1

@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -152,10 +153,14 @@ class Machine:
     def run(self, *arguments):
         return self.execute(*OPDOCTOR, *arguments, "--python", self.python)
 
-    def start(self, *arguments):
+    def start(self, *arguments, hangup=signal.SIG_DFL):
         command = self.command(*OPDOCTOR, *arguments, "--python", self.python)
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen(command, env=self.env, cwd=self.folder, text=True, **pipes)
+        ours = signal.signal(signal.SIGHUP, hangup)  # inherited, and the suite may be under nohup
+        try:
+            return subprocess.Popen(command, env=self.env, cwd=self.folder, text=True, **pipes)
+        finally:
+            signal.signal(signal.SIGHUP, ours)
 
     def report(self, *arguments):
         report = Report(self.run("report", *arguments, "--format", "json"))
