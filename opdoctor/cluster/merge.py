@@ -76,9 +76,10 @@ def group_nodes(reports: Mapping[int, NodeReport]) -> tuple[Group, ...]:
         return ()
 
     def standing(nodes: list[int]) -> tuple[int, ...]:
-        amounts = (str(profiles[nodes[0]].get(key)) for key in ("gpu_count", *SIZES))
-        features = str(profiles[nodes[0]].get("cpu_features", "")).split()
-        wealth = (int(n) if n.isdecimal() else 0 for n in amounts)
+        profile = profiles[nodes[0]]
+        amounts = map(profile.get, ("gpu_count", *SIZES))
+        wealth = (n if isinstance(n, int) else 0 for n in amounts)
+        features = str(profile.get("cpu_features", "")).split()
         return len(nodes), -len(reports[nodes[0]].alarms), *wealth, len(features)
 
     ranked = sorted(alike.values(), key=standing, reverse=True)
