@@ -50,6 +50,7 @@ def report_on(reading: Reading) -> Report:
     vouched_for = {name for name, (_, is_okay) in op_rows(reading).items() if is_okay}
     if any(op.compatible is False and op.findings and op.name in vouched_for for op in ops):
         summary = replace(summary, notes=(*summary.notes, _OKAY_PROVES_NOTHING))
+    summary = replace(summary, names=tuple(dict.fromkeys(reading.names)))
     return Report(VERSION, Depth.LOG, facts, ops, completed, log=summary)
 
 

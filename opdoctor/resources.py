@@ -15,6 +15,7 @@ def _shipped(name: str) -> Path:
 
 CSRC = _shipped("csrc")
 CHECKS = _shipped("checks")
+SCHEMA = PACKAGE / "output.schema.json"
 WORKERS = PACKAGE / "workers"
 
 

@@ -23,6 +23,7 @@ from opdoctor.children import reaper, tasks
 from opdoctor.children.scratch import make_scratch, temp_folder
 from opdoctor.children.tasks import Deadline
 from opdoctor.model.trial import Ending, Failure, Step
+from opdoctor.privacy.secrets import shortened
 
 _POSIX = os.name == "posix"
 _KEPT_BYTES_AT_EACH_END = 128 << 10
@@ -71,7 +72,7 @@ class Outcome:
             return f"killed by {self.signal}"
         lines = [line.strip() for line in self.output.splitlines() if line.strip()]
         telling = [line for line in lines if re.search(r"error|fatal|cannot|not found", line, re.I)]
-        return (telling or lines or [f"exit status {self.status}"])[0][:300]
+        return shortened((telling or lines or [f"exit status {self.status}"])[0], 300)
 
     def failure(self, step: Step, activity: str = "") -> Failure:
         ending = (

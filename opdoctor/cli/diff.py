@@ -38,7 +38,7 @@ def diff(
     the answer is printed.
     """
     # Imported here, so that `report --quick` does not pay for them.
-    from opdoctor.compare.differences import differences
+    from opdoctor.compare.differences import count_compared, differences
     from opdoctor.compare.saved import load_report
     from opdoctor.model.comparison import Comparison
     from opdoctor.render.comparison import render_comparison
@@ -46,7 +46,10 @@ def diff(
     if working == failing == "-":
         raise click.UsageError("only one of the two can come from stdin")
     destination = Output(format_name, redact, output, inputs=(working, failing))
-    found, one_sided = differences(load_report(working), load_report(failing))
+    reports = load_report(working), load_report(failing)
+    found, one_sided = differences(*reports)
     shown = tuple(difference for difference in found if with_noise or difference.reason)
-    comparison = Comparison(working, failing, shown, len(found) - len(shown), tuple(one_sided))
+    comparison = Comparison(
+        working, failing, shown, len(found) - len(shown), tuple(one_sided), count_compared(*reports)
+    )
     destination.write_from(partial(render_comparison, comparison, format_name, redact))

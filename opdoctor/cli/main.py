@@ -20,7 +20,9 @@ from opdoctor.cli.diff import diff
 from opdoctor.cli.explain import explain
 from opdoctor.cli.fix import fix
 from opdoctor.cli.report import report
+from opdoctor.cli.schema import schema
 from opdoctor.errors import InputError
+from opdoctor.privacy.secrets import without_secrets
 from opdoctor.render.printable import printable
 
 BAD_INPUT, BUG = 2, 3
@@ -60,7 +62,7 @@ def opdoctor(context: click.Context) -> None:
         click.echo(context.get_help())
 
 
-for command in (report, check, fix, build, explain, diff, cluster, completion):
+for command in (report, check, fix, build, explain, diff, cluster, schema, completion):
     opdoctor.add_command(command)
 
 
@@ -70,7 +72,7 @@ def _interrupt(number: int, _: FrameType | None) -> NoReturn:
 
 
 def _complain(message: str, status: int) -> int:
-    click.echo(f"opdoctor: {printable(message)}", err=True)
+    click.echo(f"opdoctor: {printable(without_secrets(message))}", err=True)
     return status
 
 

@@ -147,7 +147,8 @@ def output_options(formats: Sequence[str]) -> Callable[[Command], Command]:
         click.option(
             "--redact/--no-redact",
             default=None,
-            help="Remove user and host names. Default: only from markdown. Secrets always go.",
+            help="Mask user names, host names and addresses. Default: only in markdown. Secrets "
+            "are always masked, as far as they are recognised.",
         ),
         click.option(
             "-o",

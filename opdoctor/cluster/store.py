@@ -10,6 +10,7 @@ from typing import Any
 from opdoctor.children import tasks
 from opdoctor.children.supervisor import Supervisor
 from opdoctor.children.tasks import Deadline
+from opdoctor.logs.excerpt import brief
 from opdoctor.children.worker import Reply, run_worker
 from opdoctor.cluster.launch import Launch
 from opdoctor.model.trial import Step
@@ -81,7 +82,7 @@ class Store:
             reply = tasks.result_before(self._worker, Deadline(_LAST_WORDS_SECONDS))
             failure = reply.failure if reply else None
             lines = failure.output.splitlines() if failure and not failure.signal else []
-            errors = [line[:300] for line in lines if "Error: " in line and line[0] != " "]
+            errors = [brief(line) for line in lines if "Error: " in line and line[0] != " "]
             complaint = failure.last_words if failure else "the connection was closed"
             raise StoreError(self._step, errors[-1] if errors else complaint) from None
 

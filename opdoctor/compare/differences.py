@@ -153,3 +153,9 @@ def differences(working: Report, failing: Report) -> tuple[list[Difference], lis
     ]
     one_sided = profiles[0].keys() ^ profiles[1].keys()
     return ranked, [row["label"] or key for key, row in _table().items() if key in one_sided]
+
+
+def count_compared(working: Report, failing: Report) -> int:
+    """How many values that can matter are in both reports."""
+    first, second = (comparable(profile_of(report)) for report in (working, failing))
+    return len(first.keys() & second.keys() - {"variables"})  # which only says that they are known

@@ -3,6 +3,7 @@
 import re
 
 from opdoctor.logs.text import clean_lines
+from opdoctor.privacy.secrets import shortened
 
 _MOST_LINES = 4
 _MOST_FRAMES = 6
@@ -15,9 +16,9 @@ _NOISE = re.compile(
 _FRAME = re.compile(r'\s*File "(?P<file>.*)", line (?P<line>\d+),? in (?P<function>.*)')
 
 
-def shortened(line: str) -> str:
-    line = line.strip()
-    return line if len(line) <= _LONGEST_LINE else f"{line[: _LONGEST_LINE - 3]}..."
+def brief(line: str) -> str:
+    """The line as evidence: without its secrets, and not too long to read."""
+    return shortened(line.strip(), _LONGEST_LINE)
 
 
 def telling_lines(output: str, *, from_compiler: bool) -> list[str]:
@@ -25,12 +26,12 @@ def telling_lines(output: str, *, from_compiler: bool) -> list[str]:
     lines = [line for line in clean_lines(output) if not _NOISE.search(line)]
     errors = [line for line in lines if not line[0].isspace() and _ERROR.search(line)]
     if from_compiler and errors:
-        return [shortened(line) for line in list(dict.fromkeys(errors))[:_MOST_LINES]]
+        return [brief(line) for line in list(dict.fromkeys(errors))[:_MOST_LINES]]
     if "Traceback (most recent call last):" in lines:
         last_frame = max((at for at, line in enumerate(lines) if _FRAME.match(line)), default=0)
         message = [line for line in lines[last_frame + 1 :] if not line[0].isspace()]
-        return [shortened(line) for line in [lines[last_frame], *message[:_MOST_LINES]]]
-    return [shortened(line) for line in lines[-_MOST_LINES:]]
+        return [brief(line) for line in [lines[last_frame], *message[:_MOST_LINES]]]
+    return [brief(line) for line in lines[-_MOST_LINES:]]
 
 
 def crash_lines(output: str) -> list[str]:
@@ -44,4 +45,4 @@ def crash_lines(output: str) -> list[str]:
     ]
     theirs = [frame for frame in frames if "/opdoctor/workers/" not in frame]
     said = [line for line in clean_lines(before) if "warning" not in line.lower()]
-    return [shortened(line) for line in (*said[-2:], *(theirs[:_MOST_FRAMES] or frames[:1]))]
+    return [brief(line) for line in (*said[-2:], *(theirs[:_MOST_FRAMES] or frames[:1]))]

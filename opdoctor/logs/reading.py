@@ -15,6 +15,8 @@ from opdoctor.logs.lines import frames_in, is_quoted_source
 from opdoctor.logs.scan import Hit, Scan, Watch
 from opdoctor.logs.stream import STDIN, EmptyLog, blocks
 from opdoctor.model.log import Line
+from opdoctor.privacy.names import Name, names_from, patterns_for_logs
+from opdoctor.privacy.secrets import shortened
 
 _LONGEST_LINE = 360
 _MOST_FRAMES = 12
@@ -53,6 +55,7 @@ class Reading:
     compiler_errors: list[Line] = field(default_factory=list)
     values: dict[str, list[tuple[int, str, Line]]] = field(default_factory=dict)
     tails: list[list[Line]] = field(default_factory=list)
+    names: list[Name] = field(default_factory=list)
 
     def found(self, fact: str) -> list[tuple[str, Line]]:
         """From the most trusted pattern that matched, in the log's order."""
@@ -68,12 +71,16 @@ class Reading:
         return self.files.index(line.file), line.number
 
 
-def _around(match: re.Match[str]) -> str:
+def _around(hit: Hit) -> str:
     """The line, or as much of a long one as shows the match."""
-    text = match.string
-    start = max(0, min(match.start() - _LONGEST_LINE // 2, len(text) - _LONGEST_LINE))
-    rest = "..." if start + _LONGEST_LINE < len(text) else ""
-    return ("..." if start else "") + text[start : start + _LONGEST_LINE].strip() + rest
+    text, (start, end) = hit.match.string, hit.match.span()
+    before, after = text[:start], text[end:]
+    # Where the scan cut an endless line, the word there may be half of a secret.
+    if hit.is_cut_before:
+        before = re.sub(r"^\S*", "...", before)
+    if hit.is_cut_after:
+        after = re.sub(r"(?<!\S)\S*$", "...", after, count=1)
+    return shortened(before + text[start:end] + after, _LONGEST_LINE, len(before)).strip()
 
 
 def _is_soft(match: re.Match[str]) -> bool:
@@ -101,7 +108,7 @@ class _FileReader:
         self._reading, self._name = reading, name
 
     def _line(self, hit: Hit) -> Line:
-        return Line(self._name, hit.number, _around(hit.match))
+        return Line(self._name, hit.number, _around(hit))
 
     def _signature(self, signature: Signature, hit: Hit) -> bool:
         if not _is_a_message(hit):
@@ -148,6 +155,10 @@ class _FileReader:
         self._reading.values.setdefault(name, []).append((rank, value.strip(), self._line(hit)))
         return True
 
+    def _private_name(self, kind: str, hit: Hit) -> bool:
+        self._reading.names += names_from(kind, hit.match["value"])
+        return True
+
     def watches(self) -> list[Watch]:
         reading, message = self._reading, partial(Watch, unless=re.compile(setting("chatter")))
         return [
@@ -172,6 +183,10 @@ class _FileReader:
                 Watch(pattern, partial(self._fact, name, rank), _MANY if name in _LISTS else 1)
                 for name, patterns in setting("facts").items()
                 for rank, pattern in enumerate(patterns)
+            ),
+            *(
+                Watch(pattern, partial(self._private_name, kind), _MANY)
+                for kind, pattern in patterns_for_logs()
             ),
         ]
 

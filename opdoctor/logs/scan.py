@@ -23,9 +23,12 @@ class Hit:
     """A match, which can look back for as long as the scan stays in its block."""
 
     def __init__(
-        self, buffer: bytes, start: int, number: int, who: str, match: re.Match[str]
+        self, buffer: bytes, span: tuple[int, int], number: int, who: str, match: re.Match[str]
     ) -> None:
+        start, end = span
         self._buffer, self._start = buffer, start
+        self.is_cut_before = start > 0 and buffer[start - 1] not in b"\r\n"
+        self.is_cut_after = end < len(buffer) and buffer[end] not in b"\r\n"
         self.number, self.who, self.match = number, who, match
 
     def _lines_before(self, size: int, most: int) -> list[str]:
@@ -115,7 +118,7 @@ class Scan:
             if key in self._taken:  # through another of its literals
                 continue
             self._taken.add(key)
-            is_kept = watch.take(Hit(buffer, start, number, who, match))
+            is_kept = watch.take(Hit(buffer, (start, end), number, who, match))
             (self._kept if is_kept else self._refused)[watch] += 1
             if not final and self._is_resting(watch):
                 return

@@ -1,1 +1,1 @@
-"""The frozen data that every other layer passes around. It imports none of them."""
+"""The frozen data that every other layer passes around. It imports only `privacy`."""

@@ -60,3 +60,7 @@ class ClusterReport:
     @property
     def passed(self) -> bool:
         return not self.failures
+
+    @property
+    def verdict(self) -> str:
+        return "OK" if self.passed else "FAIL"

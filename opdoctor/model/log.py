@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -30,3 +30,5 @@ class LogSummary:
     own_error: Line | None = None  # what the job stopped on, where no known cause explains that
     endings: tuple[Consequence, ...] = ()  # those that follow from no finding
     notes: tuple[str, ...] = ()
+    # The users and hosts that the whole log names, for shareable output to mask.
+    names: tuple[tuple[str, str], ...] = field(default=(), repr=False, metadata={"json": False})

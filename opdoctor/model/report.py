@@ -1,4 +1,4 @@
-"""The result of an examination. Its fields are the JSON contract in docs/json.md."""
+"""The result of an examination. Its JSON form is fixed by output.schema.json."""
 
 from __future__ import annotations
 
@@ -167,3 +167,33 @@ class Report:
     @property
     def passed(self) -> bool:
         return not self.failures
+
+    @property
+    def needed(self) -> tuple[Op, ...]:
+        """The ops and packages in which a fault is an error."""
+        return tuple(op for op in (*self.ops, *self.packages) if op.needed)
+
+    @property
+    def verdict(self) -> str:
+        """The word that starts the text report. docs/json.md lists them."""
+        if self.plan:
+            return "PLAN" if any(step.findings for step in self.plan.steps) else "OK"
+        return self._verdict_on_log(self.log) if self.log else self._verdict_on_ops()
+
+    def _verdict_on_ops(self) -> str:
+        # A build is judged by what it kept, whatever else is wrong with the machine.
+        if self.depth is Depth.BUILD and all(op.ready for op in self.needed):
+            return "OK"
+        if self.failures:
+            return "FAIL"
+        unproven = [op for op in self.needed if not op.compatible]
+        if not unproven or self.depth is Depth.CHECK:  # which fails on them unless it is waived
+            return "OK"
+        return "LIKELY" if all(op.reached is Stage.PREFLIGHT for op in unproven) else "UNPROVEN"
+
+    def _verdict_on_log(self, log: LogSummary) -> str:
+        faults = [finding for finding in self.findings if finding.severity is not Severity.INFO]
+        if log.own_error or not faults:
+            return "NO FAULT"
+        has_rivals = faults[0].candidate and sum(f.candidate is not None for f in faults) > 1
+        return "CAUSE" if faults[0].severity is Severity.ERROR and not has_rivals else "UNSURE"

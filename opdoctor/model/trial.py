@@ -7,6 +7,7 @@ from enum import Enum, auto
 
 from opdoctor.model.arch import Arch
 from opdoctor.model.disk import Binary, BuildFolder
+from opdoctor.privacy.secrets import shortened
 
 NO_DEVICE = "built, not run: no device"
 
@@ -100,7 +101,7 @@ class Failure:
             return f"no answer within {self.seconds:g} s"
         if self.signal:
             return f"killed by {self.signal}"
-        return self.output.strip().rpartition("\n")[2][:300]
+        return shortened(self.output.strip().rpartition("\n")[2], 300)
 
 
 class Rebuild(Enum):

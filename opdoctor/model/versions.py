@@ -2,14 +2,14 @@
 
 import re
 
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 
 def release(version: str) -> tuple[int, ...]:
     """The leading numbers: (2, 1, 2) for `2.1.2+cu121`, and () when there are none."""
     try:
         return Version(version).release
-    except InvalidVersion:  # vendors' builds are not all PEP 440
+    except ValueError:  # vendors' builds are not all PEP 440, and int() refuses endless digits
         match = re.match(r"\d{1,9}(\.\d{1,9})*", version)
         return tuple(map(int, match[0].split("."))) if match else ()
 

@@ -13,6 +13,7 @@ from opdoctor.model.cluster import ClusterFinding, ClusterReport, Group, NodeSta
 from opdoctor.model.collective import NAMES
 from opdoctor.model.report import SCHEMA_VERSION, Severity
 from opdoctor.model.units import counted, listed, numbered
+from opdoctor.privacy.names import HOST, names_from
 from opdoctor.render import github, junit, wording
 from opdoctor.render.environment import attempt_rows
 from opdoctor.render.json_format import plain
@@ -41,14 +42,14 @@ def verdict(report: ClusterReport) -> wording.Verdict:
         everywhere = len(first.nodes) == len(report.nodes)
         where = "every node" if everywhere else f"{_who(report, first.nodes)}, of {total}"
         return wording.Verdict(
-            "FAIL", f"{first.id} on {where}" + (f"; {more} more below" if more else "")
+            report.verdict, f"{first.id} on {where}" + (f"; {more} more below" if more else "")
         )
     passing = sum(node.state is NodeState.REPORTED for node in report.nodes)
     backends = listed(NAMES[a.backend] for a in report.collectives if a.passed and not a.settings)
     talk = f"collectives work over {backends}" if backends else "no collective passed"
     remarks = [f.id for f in report.findings if f.severity is not Severity.INFO]
     caveat = f" (but see {listed(dict.fromkeys(remarks))})" if remarks else ""
-    return wording.Verdict("OK", f"{passing} of {total} checked, and {talk}{caveat}")
+    return wording.Verdict(report.verdict, f"{passing} of {total} checked, and {talk}{caveat}")
 
 
 def _make(group: Group) -> str:
@@ -162,7 +163,12 @@ def _placed(report: ClusterReport) -> Iterator[ClusterFinding]:
 
 
 def _json(report: ClusterReport) -> str:
-    document = {"schema_version": SCHEMA_VERSION, "depth": "cluster", "passed": report.passed}
+    document = {
+        "schema_version": SCHEMA_VERSION,
+        "verdict": report.verdict,
+        "depth": "cluster",
+        "passed": report.passed,
+    }
     return json.dumps(document | plain(report), default=plain, indent=2) + "\n"
 
 
@@ -174,11 +180,11 @@ def render_cluster(
     width: int = 80,
     colour: bool = False,
 ) -> str:
-    hosts = [node.name for node in report.nodes if node.name]
+    hosts = [name for node in report.nodes if node.name for name in names_from(HOST, node.name)]
     if redact:
         report = replace(report, nodes=tuple(replace(node, name=None) for node in report.nodes))
     causes = {finding.id for finding in report.findings}
-    report = redacted_tree(report, causes, names=bool(redact), hosts=hosts)
+    report = redacted_tree(report, causes, names=bool(redact), known=hosts)
     if format_name == "json":
         return _json(report)
     if format_name == "junit":

@@ -18,13 +18,16 @@ from opdoctor.render.wording import Verdict
 
 def _verdict(comparison: Comparison) -> Verdict:
     telling = [difference for difference in comparison.differences if difference.reason]
+    if not telling and not comparison.compared:
+        return Verdict(comparison.verdict, "nothing was compared: no value is in both reports")
     if not telling:
-        return Verdict("SAME", "no difference that can matter")
+        values = counted(comparison.compared, "value")
+        return Verdict(comparison.verdict, f"no difference that can matter, in {values} compared")
     first = telling[0]
     values = (
         "" if first.key.startswith("findings.") else f", {first.working} against {first.failing}"
     )
-    return Verdict("DIFFERENT", f"the likeliest culprit is {first.label}{values}")
+    return Verdict(comparison.verdict, f"the likeliest culprit is {first.label}{values}")
 
 
 def _remarks(comparison: Comparison) -> Iterator[str]:
@@ -72,8 +75,8 @@ def render_comparison(
     names = format_name == "markdown" if redact is None else redact
     safe = redacted_tree(comparison, {d.key for d in comparison.differences}, names=names)
     if format_name == "json":
-        document = {"schema_version": SCHEMA_VERSION, **dataclasses.asdict(safe)}
-        return json.dumps(document, indent=2) + "\n"
+        document = {"schema_version": SCHEMA_VERSION, "verdict": safe.verdict}
+        return json.dumps(document | dataclasses.asdict(safe), indent=2) + "\n"
     if format_name == "markdown":
         return "".join(f"{line}\n" for line in _markdown_lines(safe))
     return joined(_text_lines(safe, width), colour=colour)

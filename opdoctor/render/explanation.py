@@ -13,22 +13,23 @@ from opdoctor.render.text import consequence_lines, finding_lines
 from opdoctor.render.wording import Verdict
 
 
-def verdict(report: Report, log: LogSummary) -> Verdict:
+def _headline(report: Report, log: LogSummary) -> str:
     faults = [finding for finding in report.findings if finding.severity is not Severity.INFO]
     if log.own_error:
-        return Verdict("NO FAULT", "the job's error is no environment fault that opdoctor knows")
+        return "the job's error is no environment fault that opdoctor knows"
     if not faults:
-        return Verdict(
-            "NO FAULT", "nothing in this log is an environment fault that opdoctor knows"
-        )
+        return "nothing in this log is an environment fault that opdoctor knows"
     first, candidates = faults[0], sum(finding.candidate is not None for finding in faults)
     if first.candidate and candidates > 1:
         likeliest = f"{first.id} is the likeliest of {counted(candidates, 'candidate')}"
-        return Verdict("UNSURE", f"the log cannot decide; {likeliest}")
-    word = "CAUSE" if first.severity is Severity.ERROR else "UNSURE"
+        return f"the log cannot decide; {likeliest}"
     apart = next((f.id for f in faults[1:] if f.candidate == 1), None)
     ending = f". That does not explain how the log ends, which may be {apart}" if apart else ""
-    return Verdict(word, f"{first.summary} ({first.id}){ending}")
+    return f"{first.summary} ({first.id}){ending}"
+
+
+def verdict(report: Report, log: LogSummary) -> Verdict:
+    return Verdict(report.verdict, _headline(report, log))
 
 
 def stated_rows(facts: Facts) -> Iterator[tuple[str, str]]:

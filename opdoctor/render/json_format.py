@@ -20,11 +20,12 @@ def plain(value: Any) -> Any:
         return str(value)
     if isinstance(value, Mapping):
         return dict(value)
-    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    shown = (field for field in dataclasses.fields(value) if field.metadata.get("json", True))
+    return {field.name: getattr(value, field.name) for field in shown}
 
 
 def render_json(report: Report) -> str:
-    document = {"schema_version": SCHEMA_VERSION, **plain(report)}
+    document = {"schema_version": SCHEMA_VERSION, "verdict": report.verdict, **plain(report)}
     if report.depth is Depth.CHECK:  # any other report passes ops that it has not proven
         document["passed"] = report.passed
     return json.dumps(document, default=plain, indent=2) + "\n"

@@ -23,21 +23,18 @@ _SCOPES = {
 }
 
 
-def _headline(plan: Plan) -> wording.Verdict:
-    fixes = [step for step in plan.steps if step.findings]
-    if not fixes:
+def _headline(plan: Plan) -> str:
+    if not any(step.findings for step in plan.steps):
         rest = ", but the job needs the variables below" if plan.steps else ""
         names = listed(
             dict.fromkeys(op.name for op in plan.ops_after if op.needed and op.compatible)
         )
-        return wording.Verdict("OK", f"nothing to fix{f' ({names} passed)' if names else ''}{rest}")
+        return f"nothing to fix{f' ({names} passed)' if names else ''}{rest}"
     verified = sum(step.remedy.verified for step in plan.steps)
     tally = f"{counted(len(plan.steps), 'step')}, {verified or 'none'} verified"
     passes = plan.passes_after and verified > 0
     how = " under --no-device, since there is no GPU here" if plan.without_device else ""
-    return wording.Verdict(
-        "PLAN", tally + (f"; with those, the check passes{how}" if passes else "")
-    )
+    return tally + (f"; with those, the check passes{how}" if passes else "")
 
 
 def _status(remedy: Remedy) -> tuple[str, str]:
@@ -68,9 +65,8 @@ def _alternatives(step: PlanStep) -> list[Remedy]:
     return [*others[:most], *(r for r in others[most:] if r.torch_cuda or (r.cost and most))]
 
 
-def _text_lines(plan: Plan, width: int) -> Iterator[str]:
-    word, sentence = _headline(plan)
-    yield from hanging(f"{coloured(word)}: ", sentence, width)
+def _text_lines(verdict: str, plan: Plan, width: int) -> Iterator[str]:
+    yield from hanging(f"{coloured(verdict)}: ", _headline(plan), width)
     for number, step in enumerate(plan.steps, 1):
         yield ""
         yield from map(bold, hanging(f"{number}. ", _title(step.remedy), width))
@@ -94,7 +90,7 @@ def _text_lines(plan: Plan, width: int) -> Iterator[str]:
 
 def render_plan(report: Report, *, width: int = 80, colour: bool = False) -> str:
     assert report.plan
-    return joined(_text_lines(report.plan, width), colour=colour)
+    return joined(_text_lines(report.verdict, report.plan, width), colour=colour)
 
 
 def _comment(text: str) -> Iterator[str]:
@@ -106,8 +102,8 @@ def _commented_out(lines: Iterable[str]) -> Iterator[str]:
     return (f"#     {printable(line)}" for line in lines)
 
 
-def _script_lines(plan: Plan, exact: Plan) -> Iterator[str]:
-    yield from _comment("opdoctor fix --suggest: {}: {}".format(*_headline(plan)))
+def _script_lines(verdict: str, plan: Plan, exact: Plan) -> Iterator[str]:
+    yield from _comment(f"opdoctor fix --suggest: {verdict}: {_headline(plan)}")
     if plan.steps:
         yield from _comment("Read this, then source it. It only changes variables.")
     for number, (step, exact_step) in enumerate(zip(plan.steps, exact.steps, strict=True), 1):
@@ -131,4 +127,5 @@ def render_script(report: Report, unredacted: Report) -> str:
     """A redacted path would be a wrong one, so the lines that run come from `unredacted`."""
     assert report.plan
     assert unredacted.plan
-    return "".join(f"{line}\n" for line in _script_lines(report.plan, unredacted.plan))
+    lines = _script_lines(report.verdict, report.plan, unredacted.plan)
+    return "".join(f"{line}\n" for line in lines)

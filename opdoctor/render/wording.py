@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ _MOST_NAMED = 3
 
 
 class Verdict(NamedTuple):
-    word: str  # OK, LIKELY, UNPROVEN or FAIL
+    word: str
     sentence: str
 
 
@@ -31,7 +31,7 @@ class OpLine(NamedTuple):
     is_part: bool = False
 
 
-def _names(ops: list[Op]) -> str:
+def _names(ops: Iterable[Op]) -> str:
     names = list(dict.fromkeys(op.name for op in ops))
     return listed(names) if len(names) <= _MOST_NAMED else f"{len(names)} needed ops"
 
@@ -44,41 +44,45 @@ def _caveat(report: Report) -> str:
     return f" ({'; '.join(remarks)})" if remarks else ""
 
 
-def verdict(report: Report) -> Verdict:
-    needed = [op for op in (*report.ops, *report.packages) if op.needed]
-    errors, caveat = report.with_severity(Severity.ERROR), _caveat(report)
-    if report.failures and not errors:
-        return Verdict("FAIL", f"--strict fails on {listed(f.id for f in report.failures)}")
-    if not needed and (report.depth is Depth.BUILD or not errors):
-        return Verdict("OK", f"this job needs no op{caveat}")
-    if report.depth is Depth.BUILD and all(op.ready for op in needed):
+def _why_it_fails(report: Report) -> str:
+    errors = report.with_severity(Severity.ERROR)
+    if not errors:
+        return f"--strict fails on {listed(f.id for f in report.failures)}"
+    more = f" and {len(errors) - 1} more" if len(errors) > 1 else ""
+    failing = [op for op in report.needed if op.compatible is False]
+    in_doubt = [op for op in report.needed if op.compatible is None and errors[0].id in op.findings]
+    subject = "the build is incomplete" if report.depth is Depth.BUILD else "a job would stop here"
+    if failing:
+        subject = f"{_names(failing)} will not work"
+    elif in_doubt and report.depth is Depth.CHECK:
+        subject = f"{_names(in_doubt)} could not be proven"
+    return f"{subject} ({errors[0].id}{more})"
+
+
+def _how_far_it_got(report: Report) -> str:
+    needed, unproven = report.needed, [op for op in report.needed if not op.compatible]
+    if not needed:
+        return "this job needs no op"
+    if report.depth is Depth.BUILD and report.verdict == "OK":
         unrun = any(part.note == NO_DEVICE for op in needed for part in op.parts)
         how = f"kept; CUDA code {NO_DEVICE}" if unrun else "built, verified and kept"
-        return Verdict("OK", f"{_names(needed)} {how}{caveat}")
-    if errors:
-        more = f" and {len(errors) - 1} more" if len(errors) > 1 else ""
-        failing = [op for op in needed if op.compatible is False]
-        otherwise = (
-            "the build is incomplete" if report.depth is Depth.BUILD else "a job would stop here"
-        )
-        in_doubt = [op for op in needed if op.compatible is None and errors[0].id in op.findings]
-        if in_doubt and report.depth is Depth.CHECK:
-            otherwise = f"{_names(in_doubt)} could not be proven"
-        subject = f"{_names(failing)} will not work" if failing else otherwise
-        return Verdict("FAIL", f"{subject} ({errors[0].id}{more})")
-    unproven = [op for op in needed if not op.compatible]
-    if unproven and report.depth is Depth.CHECK:
-        return Verdict("OK", f"nothing fails the check, but {_names(unproven)} did not run{caveat}")
-    if unproven and all(op.reached is Stage.PREFLIGHT for op in unproven):
-        return Verdict("LIKELY", f"{_names(unproven)} passed preflight; --deep gives proof{caveat}")
+        return f"{_names(needed)} {how}"
+    if report.verdict == "LIKELY":
+        return f"{_names(unproven)} passed preflight; --deep gives proof"
     if unproven:
-        return Verdict("UNPROVEN", f"no fault found, but {_names(unproven)} did not run{caveat}")
+        lead = "nothing fails the check" if report.verdict == "OK" else "no fault found"
+        return f"{lead}, but {_names(unproven)} did not run"
     outcomes = {
         "ran and gave the right numbers": [op for op in needed if op.reached is Stage.RAN],
         "built and loaded": [op for op in needed if op.reached is not Stage.RAN],
     }
-    said = "; ".join(f"{_names(ops)} {outcome}" for outcome, ops in outcomes.items() if ops)
-    return Verdict("OK", said + caveat)
+    return "; ".join(f"{_names(ops)} {outcome}" for outcome, ops in outcomes.items() if ops)
+
+
+def verdict(report: Report) -> Verdict:
+    if report.verdict == "FAIL":
+        return Verdict(report.verdict, _why_it_fails(report))
+    return Verdict(report.verdict, _how_far_it_got(report) + _caveat(report))
 
 
 def _compatible(compatible: bool | None, reached: Stage) -> str:

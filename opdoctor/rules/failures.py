@@ -6,7 +6,7 @@ import shlex
 from dataclasses import replace
 
 from opdoctor.knowledge.catalogue import causes
-from opdoctor.logs.excerpt import crash_lines, shortened, telling_lines
+from opdoctor.logs.excerpt import crash_lines, brief, telling_lines
 from opdoctor.logs.signatures import sightings
 from opdoctor.model.trial import Ending, Failure, Step
 from opdoctor.rules.diagnosis import Diagnosis
@@ -75,7 +75,7 @@ def _diagnose(subject: str, failure: Failure) -> Diagnosis:
     if seen:
         cause = seen[0].cause
         summary = f"{causes()[cause].title}: {subject} failed {during}"
-        evidence = (shortened(seen[0].line), *context)
+        evidence = (brief(seen[0].line), *context)
         return Diagnosis(cause, summary, evidence, {**details, **seen[0].details})
     if failure.signal:
         victim = f"The compiler of {subject}" if failure.step.is_build else subject

@@ -23,6 +23,7 @@ from opdoctor.model.collective import (
 from opdoctor.model.facts import NOT_PROBED, Fact, Facts, known, unknown
 from opdoctor.model.request import Depth, Request
 from opdoctor.model.trial import Ending, Failure, Step
+from opdoctor.privacy.secrets import shortened
 from opdoctor.trials.bench import Bench
 
 LOOPBACK = "lo"
@@ -58,14 +59,21 @@ def gpus_for_nccl(facts: Facts, request: Request) -> int:
     return min(visible, request.gpus or visible)
 
 
+def _telling_line(output: str) -> str | None:
+    """The line that says why a collective failed. NCCL's first warnings are often harmless."""
+    last_errors = re.findall(r"^Last error: *\n(?!\w+Error: )(\S.*)", output, re.M)
+    exceptions = re.findall(r"^ *(\w+(?:Error|Result): .*)", output, re.M)
+    warnings = re.findall(r"^.*NCCL WARN.*", output, re.M)
+    return next(map(str.strip, (*last_errors, *exceptions, *reversed(warnings))), None)
+
+
 def _mishap(node: int, failure: Failure) -> Mishap:
-    lines = [line.strip() for line in failure.output.splitlines()]
-    errors = [line for line in lines if re.search(r"^\w+(Error|Result): |NCCL WARN", line)]
-    hung = failure.ending is Ending.TIMEOUT
-    message = failure.last_words if hung or not errors else errors[0]
+    hung, output = failure.ending is Ending.TIMEOUT, failure.output
+    message = (not hung and _telling_line(output)) or failure.last_words
     # Where in its own source a library was is no help.
-    message = re.sub(r"\[(enforce fail at )?[\w./-]+\.cc:\d+\] ?", "", message)[:300]
-    return Mishap(node, hung, failure.activity, message, failure.output[-_KEPT_OUTPUT:])
+    message = shortened(re.sub(r"\[(enforce fail at )?[\w./-]+\.cc:\d+\] ?", "", message), 300)
+    ending = shortened(output, _KEPT_OUTPUT, around=len(output))
+    return Mishap(node, hung, failure.activity, message, ending)
 
 
 def run_share(

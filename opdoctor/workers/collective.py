@@ -93,7 +93,7 @@ def run(
                     channel, backend, first + local, ranks, local, _store(meeting, ranks), seconds
                 )
             except Exception as error:
-                channel.fail("error", f"{type(error).__name__}: {error}"[:2000])
+                channel.fail("error", f"{type(error).__name__}: {error}")
             os._exit(0)
     for _ in range(count):
         status = os.wait()[1]

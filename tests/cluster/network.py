@@ -9,6 +9,7 @@ import time
 import pytest
 
 from tests.support.machine import OPDOCTOR, Machine
+from tests.support.schema import validated
 
 PORT = 29500
 QUICKLY = ("--provider", "bundled", "--op", "cpu_adam")
@@ -134,7 +135,7 @@ class Cluster:
         return statuses
 
     def alarms(self, rank=0):
-        self.json = json.loads(self[rank].out)
+        self.json = validated(json.loads(self[rank].out), "cluster_report")
         self.findings = [f for f in self.json["findings"] if f["severity"] != "info"]
         return [(f["id"], f["fault"], f["nodes"]) for f in self.findings]
 

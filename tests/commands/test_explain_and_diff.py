@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from opdoctor.compare.differences import differences
 from tests.support import needs
 from tests.support.machine import OPDOCTOR
+from tests.support.schema import validated
 
 LOGS = Path(__file__).parents[1] / "samples/logs"
 WORKING, FAILING = (LOGS / f"core--report-{name}-cluster.log" for name in ("working", "failing"))
@@ -24,7 +26,8 @@ def run(*arguments, stdin=b"", **options):
 def json_of(*arguments, **options):
     finished = run(*arguments, "--format", "json", **options)
     assert (finished.returncode, finished.stderr) == (0, b"")
-    return json.loads(finished.stdout)
+    kind = "cause_list" if "--list" in arguments else "report"
+    return validated(json.loads(finished.stdout), "comparison" if "diff" in arguments else kind)
 
 
 def test_explain_reads_stdin_and_several_files(tmp_path):
@@ -121,10 +124,24 @@ def test_saved_reports_lead_with_the_fault_and_mix_with_ds_report(machine):
     assert "C++ compiler" in mixed["one_sided"]
 
 
-def test_a_report_saved_by_the_first_release_opens():
+def test_a_saved_report_is_compared_with_ds_report():
     saved = LOGS.parent / "reports/0.1.0.json"
-    assert keys(json_of("diff", saved, saved)) == []
     assert keys(json_of("diff", saved, FAILING))[:3] == ["accelerator", "torch_cuda", "torch"]
+
+
+def test_reports_with_nothing_in_common_are_not_called_the_same(tmp_path):
+    (tmp_path / "bare.json").write_text('{"schema_version": 1, "facts": {}}')
+    for other in ("bare.json", WORKING):
+        comparison = json_of("diff", "bare.json", other, cwd=tmp_path)
+        assert (comparison["verdict"], comparison["compared"]) == ("UNSURE", 0)
+    assert b"nothing was compared" in run("diff", "bare.json", WORKING, cwd=tmp_path).stdout
+
+
+def test_a_version_of_5000_digits_is_only_another_version(tmp_path):
+    saved = LOGS.parent / "reports/0.1.0.json"
+    endless = re.sub(r'(?<=": ")\d+(?=\.\d)', "9" * 5000, saved.read_text())
+    (tmp_path / "endless.json").write_text(endless)
+    assert {"torch", "python"} <= set(keys(json_of("diff", saved, tmp_path / "endless.json")))
 
 
 NAMES = st.sampled_from(

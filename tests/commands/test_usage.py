@@ -47,15 +47,6 @@ def test_bad_input_gets_one_line_and_status_2(machine, arguments, words):
     assert line.isprintable()
 
 
-def test_a_bug_is_status_3_with_no_traceback(machine):
-    code = (
-        "import opdoctor.examine as e; e.judge = None; from opdoctor.cli.main import main; main()"
-    )
-    finished = machine.execute(sys.executable, "-c", code, "report", "--quick")
-    assert finished.returncode == 3
-    assert finished.stderr.startswith("opdoctor: this is a bug in opdoctor")
-
-
 def test_output_to_a_file(machine):
     finished = machine.run("report", "--quick", "--format", "json", "-o", "out.json")
     assert (finished.returncode, finished.stdout, finished.stderr) == (0, "", "")

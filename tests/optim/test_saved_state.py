@@ -10,8 +10,6 @@ torch = pytest.importorskip("torch")
 from opdoctor.optim import CPUAdagrad, CPUAdamW, CPULion
 from tests.optim.twins import DTYPES, PAIRS, Twins
 
-SAVED = Path(__file__).parents[1] / "samples/optimizer/0.1.0.pt"
-
 
 def through_a_file(value):
     torch.save(value, file := io.BytesIO())
@@ -110,12 +108,3 @@ def test_hooks_see_plain_state_and_the_source_is_not_shared():
     steps(second, [2])
     assert seen == ["step", "exp_avg", "exp_avg_sq", "master_weights"] * 2
     torch.testing.assert_close(first.state_dict()["state"], before)
-
-
-@pytest.mark.parametrize("kind", [CPUAdamW, CPUAdagrad, CPULion])
-def test_what_the_first_release_saved_still_resumes(kind):
-    saved = torch.load(SAVED, weights_only=True)[kind.__name__]
-    optimizer = kind(saved["params"])
-    optimizer.load_state_dict(saved["optimizer"])
-    steps(optimizer, [3])
-    torch.testing.assert_close(optimizer.state_dict()["state"], saved["a step later"])

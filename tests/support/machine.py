@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 from tests.support.needs import HAS_GPU, unshare_command
+from tests.support.schema import validated
 
 OPDOCTOR = (sys.executable, "-m", "opdoctor")
 
@@ -21,7 +22,7 @@ class Report:
         assert "Traceback" not in finished.stderr, finished.stderr
         assert finished.stdout, finished.stderr
         self.status = finished.returncode
-        self.json = json.loads(finished.stdout)
+        self.json = validated(json.loads(finished.stdout))
         self.findings = self.json["findings"]
 
     def __repr__(self):

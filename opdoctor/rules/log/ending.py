@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from opdoctor.knowledge.log_reading import Symptom, setting, symptoms
-from opdoctor.logs.excerpt import shortened
+from opdoctor.logs.excerpt import brief
 from opdoctor.logs.reading import Reading
 from opdoctor.model.log import Consequence, Line
 
@@ -62,7 +62,7 @@ def _stall(tail: Sequence[Line]) -> tuple[Symptom, Line] | None:
         if symptom or progress.search(line.text):
             is_last = symptom and symptom.means and unknown <= _MOST_UNKNOWN_LINES
             return (
-                (symptom, replace(line, text=shortened(line.text))) if symptom and is_last else None
+                (symptom, replace(line, text=brief(line.text))) if symptom and is_last else None
             )
         if _AFTERWARDS.search(line.text) or cancelled.search(line.text):
             unknown = 0
