@@ -70,11 +70,15 @@ OD_EXPORT int od_cpu_step_many(const od_cpu_entry* entries, int64_t count, const
 OD_EXPORT int od_cpu_step_tile(void* job, int64_t start, int64_t count, void* tile);
 
 typedef void* (*od_list_item)(void* list, intptr_t index); /* PyList_GetItem */
-/* For each tensor in a Python list, its address and a hash of its dtype, device, shape and strides.
- * `hints` has two addresses for each, which are only prefetched. Needs the interpreter's lock, and
- * OD_FAILED leaves a Python exception set. */
-OD_EXPORT int od_describe(const void* dlpack_exchange_api, od_list_item item, void* list,
-                          int64_t count, const uintptr_t* hints, uint64_t* addresses,
+/* aoti_torch_get_storage_size. Its handle points to where a tensor's `_cdata` is stored. */
+typedef int32_t (*od_storage_size)(const uintptr_t* handle, int64_t* bytes);
+/* For each tensor in a Python list, its address, and a hash of its dtype, device, shape, strides and
+ * the size of its storage. `records` has each one's `_cdata`. `hints` has where its storage was last
+ * recorded, which is only prefetched. Needs the interpreter's lock, and OD_FAILED leaves a Python
+ * exception set. */
+OD_EXPORT int od_describe(const void* dlpack_exchange_api, od_list_item item,
+                          od_storage_size storage_size, void* list, int64_t count,
+                          const uintptr_t* records, const uintptr_t* hints, uint64_t* addresses,
                           uint64_t* layouts);
 
 /* CUDA copy-back */

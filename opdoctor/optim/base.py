@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from opdoctor.optim import state as states
+from opdoctor.optim.aliases import SharedMasters, shared_masters
 from opdoctor.optim.kernel import kernel
 from opdoctor.optim.plan import Plan, Stepped, check_param
 from opdoctor.optim.staging import step_staged
@@ -49,11 +50,19 @@ def _name(group: Group, number: int, index: int) -> str:
     return f"parameter {names[index] if index < len(names) else f'{index} of group {number}'}"
 
 
-def _run(plan: Plan, stepped: Stepped, hyper: abi.Hyper) -> None:
+def _run(
+    plan: Plan, stepped: Stepped, hyper: abi.Hyper, shared: Mapping[int, SharedMasters]
+) -> None:
     for turn in plan.turns:
+        params = (stepped.params[at] for at in turn.places) if shared else ()
+        aliases = [param for param in params if id(param) in shared]
+        for param in aliases:
+            shared[id(param)].give_to(param)
         kernel().step_many(*turn.entries, hyper)
         triples = [(stepped.params[at], stepped.grads[at], stepped.state[at]) for at in turn.staged]
         step_staged(triples, stepped.moments, hyper)
+        for param in aliases:
+            shared[id(param)].take_from(param)
     # So that autograd refuses a graph which saved the old weights, as after torch's step.
     try:
         torch.autograd.graph.increment_version(stepped.params)
@@ -70,6 +79,8 @@ class _Shielded:
 
 
 class CPUOptimizer(torch.optim.Optimizer):
+    _may_have_aliases = True
+
     def __init__(self, params: Params, defaults: Group) -> None:
         self._check_settings(defaults)
         self._plans: dict[int, Plan] = {}  # by group. ZeRO shows one group at a time.
@@ -122,8 +133,16 @@ class CPUOptimizer(torch.optim.Optimizer):
             plan = self._plans[id(group)] = Plan(
                 stepped, lambda at: _name(group, number, places[at])
             )
+            self._may_have_aliases = True
         kernel().check_many(*plan.turns[0].entries, hyper)
         return plan, stepped, hyper
+
+    def _shared_masters(self) -> dict[int, SharedMasters]:
+        """If there are none, they are not looked for again until a group's tensors change."""
+        params = (param for group in self.param_groups for param in group["params"])
+        shared = shared_masters(params, self.state) if self._may_have_aliases else {}
+        self._may_have_aliases = bool(shared)
+        return shared
 
     @torch._disable_dynamo
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -138,10 +157,12 @@ class CPUOptimizer(torch.optim.Optimizer):
             self._plans.clear()
         with torch.no_grad():
             # Every group is checked before any is stepped, so that an error changes no weight.
-            for each in [
-                self._prepare(n, group, scale) for n, group in enumerate(self.param_groups)
-            ]:
-                _run(*each)
+            groups = [self._prepare(n, group, scale) for n, group in enumerate(self.param_groups)]
+            shared = self._shared_masters()
+            for group in groups:
+                _run(*group, shared)
+            for masters in set(shared.values()):
+                masters.give_to_all()
         return loss
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:

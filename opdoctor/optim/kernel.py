@@ -23,18 +23,18 @@ DTYPES = {
 }
 
 
-def _torchs_team() -> int | None:
-    """A look-up through torch's library finds its OpenMP runtime, under whatever name."""
+def torchs_function(name: str) -> int | None:
+    """Its address in torch's library, or in one that this has loaded under whatever file name."""
     for path in (Path(torch.__file__).parent / "lib/libtorch_cpu.so", torch._C.__file__):
         with contextlib.suppress(AttributeError, OSError):
             library = ctypes.CDLL(str(path), os.RTLD_NOLOAD)
-            return ctypes.cast(library.GOMP_parallel, ctypes.c_void_p).value
+            return ctypes.cast(library[name], ctypes.c_void_p).value
     return None
 
 
 class Kernel:
     def __init__(self, library: abi.Library) -> None:
-        self.library, self._team = library, _torchs_team()
+        self.library, self._team = library, torchs_function("GOMP_parallel")
         wanted, usable = os.environ.get(VARIANT_VARIABLE), library.variants()
         if wanted and wanted not in usable:
             choices = ", ".join(usable)

@@ -107,6 +107,7 @@ def _examined(depth: Depth, archs: tuple[Arch, ...] = ()) -> Report:
         Provider.BUNDLED,
         accelerator="cuda" if archs else "cpu",
         archs=archs,
+        no_device=bool(archs),  # a GPU in exclusive mode would refuse a second process
         python=sys.executable,
     )
     return redacted(examine(request), names=False)
@@ -155,7 +156,7 @@ def cpu_kernel() -> abi.Library:
 
 
 def copy_back(arch: Arch) -> abi.Library:
-    """Raises KernelError."""
+    """Raises KernelError. It has been loaded in a worker, and the caller has yet to run it."""
 
     def make() -> abi.Library:
         report = _examined(Depth.BUILD, (arch,))

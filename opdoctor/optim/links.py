@@ -17,7 +17,10 @@ from opdoctor.optim import libraries
 from opdoctor.optim.kernel import kernel
 from opdoctor.optim.libraries import KernelError
 from opdoctor.workers import abi
-from opdoctor.workers.channel import OpError
+from opdoctor.workers.bundled_cuda import check_copy_back
+from opdoctor.workers.channel import OpError, WrongResult
+
+_CHECKED_LENGTHS = (8201,)  # more than one of the check's tiles, and quick at each start
 
 
 @dataclass
@@ -62,6 +65,10 @@ class _CopyBack:
 
     def __init__(self, device: torch.device, tile_bytes: int) -> None:
         self._library = libraries.copy_back(Arch(*torch.cuda.get_device_capability(device)))
+        try:
+            check_copy_back(self._library, kernel().library, device.index, _CHECKED_LENGTHS)
+        except (OpError, WrongResult) as error:
+            raise KernelError(f"The CUDA copy-back fails its check: {error}") from None
         self._pipeline = ctypes.c_void_p()
         self._produce = ctypes.cast(kernel().library.function("od_cpu_step_tile"), ctypes.c_void_p)
         self._call("od_copy_back_create", device.index, tile_bytes, ctypes.byref(self._pipeline))

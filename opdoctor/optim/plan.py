@@ -18,6 +18,7 @@ from torch import Tensor
 
 from opdoctor.optim import state as states
 from opdoctor.optim import tensors
+from opdoctor.optim.aliases import overlapping
 from opdoctor.optim.state import MASTER, STEP, Moments, State
 from opdoctor.optim.watch import Watch
 from opdoctor.workers import abi
@@ -28,12 +29,14 @@ _ENTRY_WORDS, _GRADS_WORD = ctypes.sizeof(abi.CpuEntry) // _WORD, abi.Tensor.gra
 
 @dataclass(frozen=True)
 class Stepped:
-    """The parameters of a group that have gradients."""
+    """The parameters of a group that have gradients. It lasts for one step."""
 
     params: list[Tensor]
     grads: list[Tensor]
     state: list[State]
     moments: Moments
+    # What the kernel has pointers into. Another thread may take it out of the state meanwhile.
+    held: list[Tensor] = field(default_factory=list)
 
     def kept(self) -> list[Tensor]:
         """The weights and state. With map(), no Python code runs for each tensor."""
@@ -52,6 +55,7 @@ class Turn:
 
     table: array.array[int] = field(default_factory=lambda: array.array("Q"))  # of od_cpu_entry
     staged: list[int] = field(default_factory=list)  # those that have to go through a buffer
+    places: list[int] = field(default_factory=list)  # of all of them, in Stepped
 
     @property
     def entries(self) -> tuple[int, int]:
@@ -66,15 +70,16 @@ def check_param(param: Tensor, name: str) -> None:
         raise ValueError(f"{name} is in read-only memory. Use a clone() of it.")
 
 
-def _entry(param: Tensor, grad: Tensor, state: State, moments: Moments, name: str) -> bytes | None:
-    """None for a tensor that the kernel cannot reach in place."""
-    check_param(param, name)
+def _check_gradient(grad: Tensor, param: Tensor, name: str) -> None:
     tensors.check_steppable(grad, f"The gradient of {name}")
     if (grad.shape, grad.device) != (param.shape, param.device):
         found, wanted = (f"{list(t.shape)} on {t.device}" for t in (grad, param))
         advice = "Call zero_grad() after a parameter is replaced"
         raise ValueError(f"The gradient of {name} is {found}, not {wanted}. {advice}.")
-    states.settle(state, param, moments, name)
+
+
+def _entry(param: Tensor, grad: Tensor, state: State, moments: Moments) -> bytes | None:
+    """None for a tensor that the kernel cannot reach in place."""
     order = tensors.order_of(param)
     if tensors.is_on_gpu(param) or not all(tensors.is_dense(t, order) for t in (param, grad)):
         return None
@@ -94,14 +99,7 @@ def _are_really_there(dense: list[Tensor]) -> bool:
 
 def _turn_numbers(params: list[Tensor]) -> list[int]:
     """Parameters that share memory are stepped one after the other, as torch steps them."""
-    spans = [tensors.spanned(param) for param in params]
-    sharing: list[list[int]] = []
-    end = 0
-    for at in sorted(range(len(spans)), key=lambda at: spans[at].start):
-        if spans[at].start >= end:
-            sharing.append([])
-        sharing[-1].append(at)
-        end = max(end, spans[at].stop)
+    sharing = overlapping(params)
     numbers = {at: number for places in sharing for number, at in enumerate(sorted(places))}
     return [numbers[at] for at in range(len(params))]
 
@@ -110,12 +108,18 @@ class Plan:
     """It holds no tensor, so it keeps no memory from being freed."""
 
     def __init__(self, stepped: Stepped, name: Callable[[int], str]) -> None:
+        for at, (param, grad) in enumerate(zip(stepped.params, stepped.grads, strict=True)):
+            check_param(param, name(at))
+            _check_gradient(grad, param, name(at))
+            stepped.state[at] = states.settled(stepped.state[at], param, stepped.moments, name(at))
+        stepped.held[:] = stepped.kept()
         triples = zip(stepped.params, stepped.grads, stepped.state, strict=True)
-        entries = [_entry(*each, stepped.moments, name(at)) for at, each in enumerate(triples)]
+        entries = [_entry(*each, stepped.moments) for each in triples]
         numbers = _turn_numbers(stepped.params)
         self.turns = [Turn() for _ in range(max(numbers, default=0) + 1)]
         for at, entry in enumerate(entries):
             turn = self.turns[numbers[at]]
+            turn.places.append(at)
             if entry:
                 turn.table.frombytes(entry)
             else:
@@ -123,7 +127,7 @@ class Plan:
 
         self._watches: tuple[Watch, Watch] | None = None
         if len(self.turns) == 1 and not self.turns[0].staged:
-            self._watches = Watch(stepped.kept()), Watch(stepped.grads)
+            self._watches = Watch(stepped.held), Watch(stepped.grads)
 
     def renew(self, stepped: Stepped) -> bool:
         """Whether it still holds, once it has followed the gradients to where they now are."""
@@ -131,7 +135,8 @@ class Plan:
             return False
         kept, grads = self._watches
         try:
-            if kept.locate(stepped.kept()) != kept.addresses:
+            stepped.held[:] = stepped.kept()
+            if kept.locate(stepped.held) != kept.addresses:
                 return False
         except (KeyError, TypeError):  # the full check says why
             return False

@@ -89,9 +89,8 @@ def _is_in_reach(kept: Tensor) -> bool:
     return not (is_on_gpu(kept) or kept.data_ptr() % 4 or is_read_only(kept))
 
 
-def settle(state: State, param: Tensor, moments: Moments, name: str) -> None:
-    """Makes the state fit the kernel, where that loses nothing, and raises where it would."""
-    if isinstance(state, dict) and not state:
+def _settle(state: State, param: Tensor, moments: Moments, name: str) -> None:
+    if not state:
         start(state, param, moments)
     for key in _check(state, param, moments, name):
         kept = state[key]
@@ -110,6 +109,23 @@ def settle(state: State, param: Tensor, moments: Moments, name: str) -> None:
         state.pop(MASTER, None)
     elif MASTER not in state:
         state[MASTER] = host_floats_like(param).copy_(param)
+
+
+def settled(state: State, param: Tensor, moments: Moments, name: str) -> State:
+    """Makes the state fit the kernel, where that loses nothing, and raises where it would.
+
+    Returns a copy that has the very tensors that were checked, since another thread may put others
+    into `state` at any time.
+    """
+    if not isinstance(state, Mapping):
+        _check(state, param, moments, name)
+    before = dict(state)
+    own = dict(before)
+    _settle(own, param, moments, name)
+    state.update({key: value for key, value in own.items() if before.get(key) is not value})
+    if MASTER not in own:
+        state.pop(MASTER, None)
+    return own
 
 
 def described(

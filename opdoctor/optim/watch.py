@@ -7,14 +7,20 @@ import functools
 from array import array
 from collections.abc import Callable
 from ctypes import c_char_p, c_int, c_int64, c_void_p, py_object
-from itertools import chain
 from operator import attrgetter
+from typing import Any
 
 from torch import Tensor
 
-from opdoctor.optim.kernel import kernel
+from opdoctor.optim.kernel import kernel, torchs_function
 
-_QUERIES = (attrgetter("dtype"), attrgetter("device"), Tensor.size, Tensor.stride)
+
+def _room(tensor: Tensor) -> int:
+    """A storage that was freed can come back smaller at the same address."""
+    return int(tensor.untyped_storage().nbytes())
+
+
+_QUERIES = (attrgetter("dtype"), attrgetter("device"), Tensor.size, Tensor.stride, _room)
 
 
 @functools.cache
@@ -29,30 +35,35 @@ def _describe() -> Callable[..., int] | None:
         exchange = opened(capsule, b"dlpack_exchange_api")
     except ValueError:
         return None
+    if (storage_size := torchs_function("aoti_torch_get_storage_size")) is None:
+        return None
     function = ctypes.cast(kernel().library.function("od_describe"), c_void_p).value
-    types = (c_void_p, c_void_p, py_object, c_int64, c_void_p, c_void_p, c_void_p)
+    types: list[Any] = [*[c_void_p] * 3, py_object, c_int64, *[c_void_p] * 4]
     describe = ctypes.PYFUNCTYPE(c_int, *types)(function or 0)
-    return functools.partial(describe, exchange, ctypes.pythonapi.PyList_GetItem)
+    return functools.partial(describe, exchange, ctypes.pythonapi.PyList_GetItem, storage_size)
 
 
 class Watch:
     """Compares lists of tensors with one that has been checked. It holds none of them."""
 
     def __init__(self, tensors: list[Tensor]) -> None:
-        records = ((tensor._cdata, tensor.untyped_storage()._cdata) for tensor in tensors)
-        self._count, self._hints = len(tensors), array("Q", chain.from_iterable(records))
+        self._count = len(tensors)
+        self._hints = array("Q", (tensor.untyped_storage()._cdata for tensor in tensors))
         self.addresses, self._layouts = self._snapshot(tensors)
 
     def _snapshot(self, tensors: list[Tensor]) -> tuple[array[int], object]:
-        addresses, layouts = (array("Q", bytes(8 * self._count)) for _ in range(2))
-        buffers = (each.buffer_info()[0] for each in (self._hints, addresses, layouts))
-        if (describe := _describe()) and describe(tensors, self._count, *buffers) == 0:
-            return addresses, layouts
+        if describe := _describe():
+            # Through Tensor's own descriptor, which refuses any other object.
+            records = array("Q", list(map(Tensor._cdata.__get__, tensors)))
+            addresses, layouts = (array("Q", bytes(8 * self._count)) for _ in range(2))
+            buffers = (each.buffer_info()[0] for each in (records, self._hints, addresses, layouts))
+            if describe(tensors, self._count, *buffers) == 0:
+                return addresses, layouts
         addresses = array("Q", map(Tensor.data_ptr, tensors))
         return addresses, [list(map(query, tensors)) for query in _QUERIES]
 
     def locate(self, tensors: list[Tensor]) -> array[int] | None:
-        """Their addresses, if each has the dtype, device, shape and strides that it had."""
+        """Their addresses, if each has the dtype, device, shape, strides and room that it had."""
         if len(tensors) != self._count:
             return None
         try:

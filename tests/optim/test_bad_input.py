@@ -3,13 +3,15 @@
 import copy
 import mmap
 import warnings
+import weakref
 
 import pytest
 
 torch = pytest.importorskip("torch")
 
 from opdoctor.optim import CPUAdagrad, CPUAdam, CPULion, watch
-from tests.optim.twins import Twins
+from opdoctor.optim.kernel import Kernel
+from tests.optim.twins import LAYOUTS, Twins
 
 LENGTH = 50_000
 
@@ -191,3 +193,43 @@ def test_read_only_state_is_copied():
     twins.ours.state[twins.params[0]] = state
     twins.step()
     twins.assert_same()
+
+
+@pytest.mark.parametrize("victim", ["param", "grad", "exp_avg"])
+def test_a_storage_that_comes_back_smaller_at_the_same_address_is_refused(victim, either_way):
+    for attempt in range(1000):
+        param = torch.ones(LENGTH + attempt)
+        param.grad = torch.ones_like(param)
+        optimizer = CPUAdam([param])
+        optimizer.step()
+        tensor = {"param": param, "grad": param.grad, **optimizer.state[param]}[victim]
+        storage, address = tensor.untyped_storage(), tensor.data_ptr()
+        storage.resize_(0)
+        storage.resize_(4 * len(param) - 4)
+        if storage.data_ptr() == address:  # the allocator decides
+            break
+    assert storage.data_ptr() == address
+    with pytest.raises(ValueError, match="freed or shrunk"):
+        optimizer.step()
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "with gaps"])
+@pytest.mark.parametrize("steps_before", [0, 2])
+def test_state_that_another_thread_replaces_outlives_the_kernel(layout, steps_before, monkeypatch):
+    param = LAYOUTS[layout](torch.ones(LENGTH, dtype=torch.bfloat16))
+    param.grad = torch.ones(LENGTH, dtype=torch.bfloat16)
+    optimizer, call, survived = CPUAdam([param]), Kernel._call, []
+    for _ in range(steps_before):
+        optimizer.step()
+
+    def replace_the_state_and_call(self, name, *arguments):
+        if "step" in name and not survived:
+            state = optimizer.state[param]
+            old = [weakref.ref(tensor) for tensor in state.values()]
+            state.update({key: tensor.clone() for key, tensor in state.items()})
+            survived.extend(reference() is not None for reference in old)
+        call(self, name, *arguments)
+
+    monkeypatch.setattr(Kernel, "_call", replace_the_state_and_call)
+    optimizer.step()
+    assert survived == [True] * 4

@@ -9,6 +9,7 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
+from opdoctor.model.arch import Arch
 from opdoctor.optim import KernelError, libraries, links, staging, state, tensors
 from opdoctor.workers import abi
 from tests.kernels.test_cuda_on_the_double import build
@@ -88,9 +89,27 @@ def test_with_no_nvcc_torch_returns_the_weights(stream_double, dtype, monkeypatc
 
 def test_a_cuda_error_is_raised(stream_double, monkeypatch):
     twins = Twins("adam", every_layout(torch.float32))
+    twins.step()
     monkeypatch.setenv("DOUBLE_CUDA_FAIL", "launch:98")
     with pytest.raises(KernelError, match="while launching the copy-back kernel: CUDA error 98"):
         twins.step()
+
+
+def test_a_copy_back_that_fails_its_first_check_is_not_used(stream_double, monkeypatch):
+    monkeypatch.setenv("DOUBLE_CUDA_FAIL", "launch:209")
+    twins = Twins("adam", every_layout(torch.float32))
+    with pytest.warns(UserWarning, match="torch will copy .* fails its check: launching"):
+        twins.step()
+    twins.assert_same()
+
+
+def test_getting_the_copy_back_puts_no_second_process_on_the_gpu(
+    toolkit_double, driver_double, monkeypatch
+):
+    monkeypatch.setenv("CUDA_HOME", str(toolkit_double))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(driver_double))
+    monkeypatch.setenv("DOUBLE_CUDA_FAIL", "cudaSetDevice:46")  # as in exclusive compute mode
+    assert libraries.copy_back(Arch(8, 0)).function("od_copy_back_run")
 
 
 @pytest.mark.gpu

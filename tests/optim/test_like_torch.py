@@ -210,3 +210,32 @@ def test_a_gradient_that_is_a_negated_view():
     twins.ours.step()
     twins.theirs.step()
     twins.assert_same()
+
+
+VIEWS = {
+    "the same": [lambda t: t, lambda t: t[:]],
+    "overlapping": [lambda t: t[:4], lambda t: t[2:], lambda t: t[3:5]],
+    "transposed": [lambda t: t, lambda t: t.t()],
+    "with gaps": [lambda t: t[:, ::2], lambda t: t[:, 1:4]],
+    "interleaved": [lambda t: t[:, :3], lambda t: t[:, 3:]],
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("views", VIEWS)
+@pytest.mark.parametrize("arrangement", ["one group", "a group each", "taking turns"])
+def test_16_bit_parameters_that_share_memory_get_each_others_updates(dtype, views, arrangement):
+    results = []
+    for kind, its_dtype in zip(PAIRS["adamw"], (dtype, torch.float32), strict=True):
+        memory = torch.ones(6, 6, dtype=its_dtype)
+        params = [view(memory) for view in VIEWS[views]]
+        groups = [{"params": [p]} for p in params] if arrangement == "a group each" else params
+        optimizer = kind(groups, lr=1e-4, weight_decay=0)
+        for step in range(100):
+            for number, param in enumerate(params):
+                rests = arrangement == "taking turns" and (step + number) % 2
+                param.grad = None if rests else torch.ones_like(param)
+            optimizer.step()
+        results.append(memory.to(dtype))
+    assert results[0].min() < 1
+    assert torch.equal(*results)

@@ -86,11 +86,10 @@ def test_a_bad_build_never_gets_into_the_process(machine, source, cause):
     assert not list(machine.cache.rglob("*.so"))
 
 
-@needs.program("clang++")
+@needs.clang_openmp
 def test_it_runs_on_torchs_threads_even_with_another_compilers_openmp(machine):
     machine.env["CXX"] = "clang++"
-    if machine.build("cpu_adam", "--provider", "bundled").status:
-        pytest.skip("needs clang's OpenMP")
+    assert machine.build("cpu_adam", "--provider", "bundled").status == 0
     counting = """
 import psutil
 def busy():

@@ -1,13 +1,12 @@
 import copy
 import io
 import pickle
-from pathlib import Path
 
 import pytest
 
 torch = pytest.importorskip("torch")
 
-from opdoctor.optim import CPUAdagrad, CPUAdamW, CPULion
+from opdoctor.optim import CPUAdamW
 from tests.optim.twins import DTYPES, PAIRS, Twins
 
 
