@@ -43,3 +43,16 @@ def look_alike(first: str, second: str) -> bool:
             return same_size and one.read(1 << 16) == other.read(1 << 16)
     except OSError:
         return False
+
+
+def current_folder_exists() -> bool:
+    try:
+        return bool(os.getcwd())
+    except OSError:
+        return False
+
+
+def home_folder() -> str | None:
+    """None for a user with no HOME and no entry in passwd, as in many containers."""
+    home = os.path.expanduser("~")
+    return home if os.path.isabs(home) else None

@@ -1,8 +1,11 @@
 """Where opdoctor's own files are."""
 
+import os
 from pathlib import Path
 
 import platformdirs
+
+from opdoctor.files import home_folder
 
 PACKAGE = Path(__file__).resolve().parent
 
@@ -20,4 +23,7 @@ WORKERS = PACKAGE / "workers"
 
 
 def cache_home() -> Path:
+    """For a user with no home it is a folder that cannot be made, so that nothing is kept."""
+    if home_folder() is None and not os.path.isabs(os.environ.get("XDG_CACHE_HOME", "")):
+        return Path("/nonexistent/.cache/opdoctor")
     return platformdirs.user_cache_path("opdoctor", appauthor=False).absolute()

@@ -1,6 +1,5 @@
 import platform
 import shutil
-import subprocess
 import venv
 
 import pytest
@@ -8,7 +7,7 @@ from hypothesis import settings
 
 from opdoctor.knowledge import cuda
 from opdoctor.trials.bundled import recipes
-from tests.support import libraries
+from tests.support import hidden_gpu, libraries
 from tests.support.libraries import DOUBLES
 from tests.support.machine import Machine
 
@@ -49,12 +48,7 @@ def toolkit_double(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def driver_double(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("driver")
-    for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
-        subprocess.run(
-            ["gcc", "-shared", "-fPIC", DOUBLES / "driver.c", "-o", folder / name], check=True
-        )
-    return folder
+    return hidden_gpu.build_driver_double(tmp_path_factory.mktemp("driver"))
 
 
 @pytest.fixture

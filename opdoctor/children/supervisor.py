@@ -20,8 +20,10 @@ from pathlib import Path
 from typing import IO
 
 from opdoctor.children import reaper, tasks
+from opdoctor.children.limits import check_it_had_processes, with_patience
 from opdoctor.children.scratch import make_scratch, temp_folder
 from opdoctor.children.tasks import Deadline
+from opdoctor.files import current_folder_exists
 from opdoctor.model.trial import Ending, Failure, Step
 from opdoctor.privacy.secrets import shortened
 
@@ -131,7 +133,8 @@ class Supervisor:
     """Owns the scratch folder and every child process of one examination."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:
-        self.environment = dict(environment)
+        self.job_environment = environment
+        self.environment = dict(environment)  # the children's, with TMPDIR moved into the scratch
         self.scratch: Path | None = None
         self._children: set[subprocess.Popen[bytes]] = set()
         self._lock = threading.Lock()
@@ -146,17 +149,23 @@ class Supervisor:
         if self.scratch and self.scratch.parent == temp_folder(self.environment):
             # Same file system as the job's, but a killed compiler's litter goes with the scratch.
             self.environment["TMPDIR"] = str(self.scratch)
-        if _POSIX:
-            folders = [str(self.scratch)] if self.scratch else []
-            self._reaper = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-B", reaper.__file__, self._mark, *folders],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                bufsize=0,
-                start_new_session=True,
-            )
+        try:
+            self._reaper = with_patience(self._start_reaper) if _POSIX else None
+        except BaseException:
+            self.__exit__()
+            raise
         return self
+
+    def _start_reaper(self) -> subprocess.Popen[bytes]:
+        folders = [str(self.scratch)] if self.scratch else []
+        return subprocess.Popen(
+            [sys.executable, "-I", "-S", "-B", reaper.__file__, self._mark, *folders],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            start_new_session=True,
+        )
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
@@ -189,11 +198,15 @@ class Supervisor:
         line_filter: LineFilter | None = None,
         stdin: int = subprocess.DEVNULL,
     ) -> Outcome:
-        """Never raises for the command's sake: failing to start is status 127, as in a shell."""
+        """A command that cannot start has status 127, as in a shell. Raises OutOfProcesses."""
         started, oom_kills = time.monotonic(), _oom_kills()
+        environment = {**self.environment, **(variables or {})}
+        cwd = cwd or (None if current_folder_exists() else Path(os.sep))  # or torch cannot load
         try:
-            child = self._spawn(command, cwd, {**self.environment, **(variables or {})}, stdin)
+            child = with_patience(lambda: self._spawn(command, cwd, environment, stdin))
         except OSError as error:
+            if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):  # no fault of the command
+                raise
             return Outcome(tuple(command), 127, f"{command[0]}: {error.strerror}", 0.0)
         assert child.stdout
         capture = _Capture(line_filter)
@@ -204,6 +217,8 @@ class Supervisor:
         tasks.result_before(draining, Deadline(_GRACE_SECONDS))  # a daemon may hold the pipe
         if self._closed:
             raise Closed
+        if status != 0:
+            check_it_had_processes(capture.text())
         seconds = deadline.seconds if status is None else time.monotonic() - started
         return Outcome(tuple(command), status, capture.text(), seconds, _oom_kills() > oom_kills)
 

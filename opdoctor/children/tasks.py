@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from typing import ParamSpec, TypeVar
 
+from opdoctor.children.limits import with_patience
+
 P = ParamSpec("P")
 T = TypeVar("T")
 R = TypeVar("R")
@@ -46,7 +48,7 @@ def start(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> Future
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=work, daemon=True).start()
+    with_patience(lambda: threading.Thread(target=work, daemon=True).start())
     return future
 
 

@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from opdoctor.children.limits import check_it_had_processes
 from opdoctor.children.supervisor import Outcome, Supervisor
 from opdoctor.children.tasks import Deadline
 from opdoctor.model.trial import Ending, Failure, Step
@@ -111,7 +112,10 @@ def run_worker(
         line_filter=listener.take,
         stdin=stdin,
     )
-    return listener.conclude(outcome)
+    reply = listener.conclude(outcome)
+    if reply.failure:  # whose exception came as an event, and not in the output
+        check_it_had_processes(reply.failure.output)
+    return reply
 
 
 # Called after each line with the reply so far, and with the line unless it was an event.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import signal
 import sys
@@ -12,6 +13,7 @@ from typing import NoReturn
 import click
 
 from opdoctor import __version__
+from opdoctor.children.limits import make_threads_small
 from opdoctor.cli.build import build
 from opdoctor.cli.check import check
 from opdoctor.cli.cluster import cluster
@@ -21,11 +23,19 @@ from opdoctor.cli.explain import explain
 from opdoctor.cli.fix import fix
 from opdoctor.cli.report import report
 from opdoctor.cli.schema import schema
+from opdoctor.cli.streams import guard_streams
 from opdoctor.errors import InputError
+from opdoctor.files import current_folder_exists
 from opdoctor.privacy.secrets import without_secrets
 from opdoctor.render.printable import printable
 
 BAD_INPUT, BUG = 2, 3
+_SHORTAGES: dict[int | None, str] = {
+    **dict.fromkeys((errno.EMFILE, errno.ENFILE), "Raise `ulimit -n`"),
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "Point TMPDIR at a disk that has room"),
+    errno.ENOMEM: "Check `ulimit -v` and `free`",
+    errno.EFBIG: "Raise `ulimit -f`",
+}
 _EXAMPLES = """\b
 Examples:
   opdoctor report
@@ -52,6 +62,8 @@ class _InOrderOfUse(click.Group):
     epilog=_EXAMPLES,
 )
 @click.version_option(__version__, prog_name="opdoctor")
+# The deepspeed launcher and torch.distributed.launch put this before all other arguments.
+@click.option("--local_rank", "--local-rank", hidden=True, expose_value=False)
 @click.pass_context
 def opdoctor(context: click.Context) -> None:
     """Find out whether PyTorch and DeepSpeed native ops work here, by building and running them.
@@ -76,6 +88,17 @@ def _complain(message: str, status: int) -> int:
     return status
 
 
+def _machines_own_problem(error: Exception) -> str | None:
+    """One line for an error that comes from the state of the machine, and is no bug."""
+    if isinstance(error, MemoryError):
+        return "there is not enough memory to go on. Check `ulimit -v` and `free`"
+    if isinstance(error, FileNotFoundError) and not current_folder_exists():
+        return "the current folder has been deleted. Change to one that exists"
+    if isinstance(error, OSError) and error.errno in _SHORTAGES:
+        return f"cannot go on: {error.strerror}. {_SHORTAGES[error.errno]}"
+    return None
+
+
 def _run() -> int:
     try:
         return int(opdoctor.main(prog_name="opdoctor", standalone_mode=False) or 0)
@@ -84,6 +107,8 @@ def _run() -> int:
     except InputError as error:
         return _complain(str(error), BAD_INPUT)
     except Exception as error:
+        if problem := _machines_own_problem(error):
+            return _complain(problem, BAD_INPUT)
         if os.environ.get("OPDOCTOR_DEBUG"):
             traceback.print_exc()
         advice = "Please report it, with the output of a run under OPDOCTOR_DEBUG=1."
@@ -91,6 +116,8 @@ def _run() -> int:
 
 
 def main() -> NoReturn:
+    guard_streams()
+    make_threads_small()
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         number = getattr(signal, name, None)
         if number and (name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN):  # nohup

@@ -12,6 +12,7 @@ from functools import partial
 from typing import TextIO
 
 from opdoctor.errors import InputError
+from opdoctor.files import current_folder_exists
 from opdoctor.model.report import Report
 from opdoctor.model.request import Depth
 from opdoctor.render.formats import render
@@ -19,6 +20,9 @@ from opdoctor.render.progress import live_progress, plain_progress
 from opdoctor.trials.progress import Progress, silent
 
 _WIDEST = 110
+_NO_FOLDER = (
+    "the current folder has been deleted. Start the job from another, or torch may not load"
+)
 
 
 def _takes_colour(stream: TextIO) -> bool:
@@ -26,6 +30,8 @@ def _takes_colour(stream: TextIO) -> bool:
 
 
 def progress_for(depth: Depth) -> AbstractContextManager[Progress]:
+    if not current_folder_exists():
+        print(f"opdoctor: {_NO_FOLDER}", file=sys.stderr)
     if depth is not Depth.QUICK and _takes_colour(sys.stderr):
         return live_progress()
     # A log gets progress only where the silence could last minutes.
@@ -33,15 +39,8 @@ def progress_for(depth: Depth) -> AbstractContextManager[Progress]:
 
 
 def _print(text: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    try:
-        sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
-        sys.stdout.flush()
-    except OSError as error:
-        # Or Python's own flush at exit would fail again, with a traceback.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if not isinstance(error, BrokenPipeError):
-            raise InputError(f"cannot write to stdout: {error.strerror}") from error
+    sys.stdout.write(text)
+    sys.stdout.flush()
 
 
 @dataclass(frozen=True)
@@ -55,10 +54,13 @@ class Output:
         """Refuses a bad path before the work rather than after it."""
         if self.path is None or self.path == "-":
             return
-        folder = os.path.dirname(self.path) or "."
+        folder, has_a_place = os.path.dirname(self.path) or ".", current_folder_exists()
+        if not (has_a_place or os.path.isabs(self.path)):
+            raise InputError(f"-o {self.path}: the current folder has been deleted")
+        inputs = (path for path in self.inputs if has_a_place or os.path.isabs(path))
         if os.path.isdir(self.path or "."):
             raise InputError(f"-o {self.path}: that is a folder")
-        if any(os.path.realpath(path) == os.path.realpath(self.path) for path in self.inputs):
+        if any(os.path.realpath(path) == os.path.realpath(self.path) for path in inputs):
             raise InputError(f"-o {self.path}: that would overwrite an input")
         if not os.path.isdir(folder):
             raise InputError(f"-o {self.path}: there is no folder {folder}")

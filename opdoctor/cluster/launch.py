@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+
+import psutil
 
 from opdoctor.cluster import hostlist
 from opdoctor.errors import InputError
@@ -11,6 +15,7 @@ from opdoctor.model.request import MOST_RANKS
 
 DEFAULT_PORT = 29500
 _SLURM_PORTS = range(20000, 29000)  # below the ephemeral ones, and torch's default
+_INTERACTIVE_STEP = 0xFFFFFFFA  # SLURM_INTERACTIVE_STEP in slurm.h
 _HOW = (
     "Start it with srun or torchrun, or on each node with --nnodes, --node-rank and --master-addr"
 )
@@ -21,7 +26,7 @@ _Place = tuple[str, int, int, int, int, int]  # launcher, nodes, node, ranks, ra
 
 @dataclass(frozen=True)
 class Launch:
-    launcher: str  # options, torchrun, srun or variables
+    launcher: str  # options, torchrun, srun, kubeflow or variables
     nodes: int
     node: int
     host: str
@@ -97,6 +102,25 @@ def _from_torch(ranks: int, rank: int, variables: Mapping[str, str]) -> _Place:
     return launcher, nodes, node, ranks, rank, local or 0
 
 
+def _from_kubeflow(variables: Mapping[str, str]) -> _Place:
+    """A pod starts one process. Its WORLD_SIZE counts the ranks that torchrun would start."""
+    nodes, node = _number(variables, "PET_NNODES") or 1, _number(variables, "PET_NODE_RANK", "RANK")
+    return "kubeflow", nodes, node or 0, nodes, node or 0, 0
+
+
+def _is_typed_in_a_shell(variables: Mapping[str, str]) -> bool:
+    """Whether the step's task is a user's shell, as from salloc or `srun --pty bash`."""
+    if _number(variables, "SLURM_STEP_ID", "SLURM_STEPID") == _INTERACTIVE_STEP:
+        return True
+    try:
+        program, *arguments = psutil.Process(_number(variables, "SLURM_TASK_PID")).cmdline()
+    except (psutil.Error, OverflowError, ValueError):
+        return False
+    runs_a_script = any(not re.fullmatch("-[il]+|--[a-z]+", word) for word in arguments)
+    is_a_shell = re.fullmatch("-?(ba|da|z|k|t?c|fi)?sh", os.path.basename(program))
+    return "SLURM_PTY_PORT" in variables and bool(is_a_shell) and not runs_a_script
+
+
 def _from_slurm(variables: Mapping[str, str]) -> _Place:
     nodes = _number(variables, "SLURM_STEP_NUM_NODES", "SLURM_NNODES", "SLURM_JOB_NUM_NODES") or 1
     ranks = _number(variables, "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS") or nodes
@@ -111,11 +135,20 @@ def _place(options: Options, variables: Mapping[str, str]) -> _Place:
     in_a_step = "SLURM_PROCID" in variables and bool(
         variables.keys() & {"SLURM_STEP_ID", "SLURM_STEPID"}
     )
+    is_a_pod = "PET_NNODES" in variables and variables.keys() & {"PET_NODE_RANK", "RANK"}
+    if is_a_pod and "LOCAL_RANK" not in variables:
+        return _from_kubeflow(variables)
     ranks, rank = _number(variables, "WORLD_SIZE"), _number(variables, "RANK")
     # Job scripts often export these two for the job's sake, and then srun knows better.
     if ranks is not None and rank is not None and (variables.keys() & _NODE or not in_a_step):
         return _from_torch(ranks, rank, variables)
     if in_a_step:
+        nodes = _number(variables, "SLURM_JOB_NUM_NODES", "SLURM_NNODES") or 1
+        if nodes > 1 and _is_typed_in_a_shell(variables):
+            raise InputError(
+                f"this shell runs on one of the job's {nodes} nodes. Start it on them all with "
+                "`srun --overlap --ntasks-per-node=1 opdoctor cluster`"
+            )
         return _from_slurm(variables)
     raise InputError(f"no launcher was found. {_HOW}. For one machine, use `opdoctor check`")
 
@@ -127,10 +160,11 @@ def find_launch(options: Options, variables: Mapping[str, str]) -> Launch:
         raise InputError(f"node {node} of {nodes} cannot be: nodes are counted from 0")
     names = _slurm_names(variables, nodes) if launcher == "srun" else ()
     alone = "127.0.0.1" if nodes == 1 or node == 0 else None
-    host = options.master_addr or variables.get("MASTER_ADDR") or (names[0] if names else alone)
+    told = variables.get("MASTER_ADDR") or variables.get("PET_MASTER_ADDR")
+    host = options.master_addr or told or (names[0] if names else alone)
     if not host:
         raise InputError("give node 0's address with --master-addr")
-    port = options.master_port or _number(variables, "MASTER_PORT")
+    port = options.master_port or _number(variables, "MASTER_PORT", "PET_MASTER_PORT")
     if port is None and launcher == "srun":  # so that jobs which share a node do not meet
         job, step = (_number(variables, f"SLURM_{name}_ID") or 0 for name in ("JOB", "STEP"))
         port = _SLURM_PORTS[(16 * job + step) % len(_SLURM_PORTS)]

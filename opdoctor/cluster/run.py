@@ -25,6 +25,7 @@ from opdoctor.errors import InputError
 from opdoctor.model.cluster import ClusterReport
 from opdoctor.model.request import Request
 from opdoctor.model.trial import Step
+from opdoctor.model.units import counted
 from opdoctor.probes.python import choose_python
 from opdoctor.trials.collective import IMPORT_SECONDS
 from opdoctor.trials.progress import Progress
@@ -105,7 +106,7 @@ class Run:
         return verdict
 
     def _coordinate(self, coordinator: Coordinator, duties: Duties, check: Future[Any]) -> Verdict:
-        self.progress("cluster", f"checking {self.launch.nodes} nodes")
+        self.progress("cluster", f"checking {counted(self.launch.nodes, 'node')}")
         answers = coordinator.gather_checks(check)
         harvest = Harvest.of(answers)
         wiring = inquiry.try_the_network(coordinator, answers, self.progress)

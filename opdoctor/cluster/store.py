@@ -10,9 +10,9 @@ from typing import Any
 from opdoctor.children import tasks
 from opdoctor.children.supervisor import Supervisor
 from opdoctor.children.tasks import Deadline
-from opdoctor.logs.excerpt import brief
 from opdoctor.children.worker import Reply, run_worker
 from opdoctor.cluster.launch import Launch
+from opdoctor.logs.excerpt import brief
 from opdoctor.model.trial import Step
 from opdoctor.trials.collective import IMPORT_SECONDS
 

@@ -65,8 +65,6 @@ def _slip_in_json(error: ValueError) -> InputError | None:
 
 
 def _from_json(text: str, encoding: str) -> tuple[Any, str, tuple[str, ...]]:
-    import hjson
-
     repeated: list[str] = []
 
     def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -82,6 +80,8 @@ def _from_json(text: str, encoding: str) -> tuple[Any, str, tuple[str, ...]]:
     except ValueError as error:
         strict_error = error
         repeated.clear()
+    import hjson
+
     try:
         return hjson.loads(text, object_pairs_hook=mapping), "hjson", tuple(repeated)
     except hjson.HjsonDecodeError as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from opdoctor.knowledge.files import read
@@ -70,6 +71,16 @@ def cuda_of_ptx(major: int, minor: int) -> str:
     """The oldest CUDA whose driver can compile this PTX."""
     ptx = _table("ptx")
     return str(ptx["exceptions"].get(f"{major}.{minor}", f"{major + ptx['major_offset']}.{minor}"))
+
+
+def toolkit_release_for(driver_cuda: str) -> str:
+    """The newest toolkit that a driver supports, which is the one that it names if that exists."""
+    return str(_table("never_released").get(driver_cuda, driver_cuda))
+
+
+def torch_takes(arch: Arch, jit_archs: tuple[Arch, ...] | None) -> bool:
+    """Whether TORCH_CUDA_ARCH_LIST may name it. No release up to 2.14 takes a family: 10.0f."""
+    return replace(arch, ptx=False) in jit_archs if jit_archs else arch.suffix != "f"
 
 
 def parse_arch_list(text: str, *, as_torch: bool = False) -> tuple[Arch, ...]:

@@ -28,10 +28,12 @@ from opdoctor.model.facts import (
     known,
     unknown,
 )
+from opdoctor.model.origin import Installer, Origin, Source
 
 UNKNOWN_VERSION = "of unknown version"
 _NOT_SAID = unknown("the log does not say")
 _VECTOR_FLAGS = ("avx", "avx2", "avx512f")
+_ENVIRONMENT_FOLDER = re.compile(r"/(\.?(virtual|v)?envs/[^/]+|\.?venv|\w*(conda|forge)\d?)$")
 _DISTRIBUTIONS = {"red": "rhel", "rocky": "rhel", "almalinux": "rhel", "amazon": "amzn"}
 
 
@@ -128,7 +130,11 @@ def _python(reading: Reading) -> Python | None:
     kind = "conda" if re.search("conda|mamba|forge", site) else "system" if is_system else "venv"
     prefix = "/usr" if is_system else match[1]
     headers = f"{prefix if kind == 'conda' else '/usr'}/include/python{version}"
-    executable = "python3" if is_system else f"{prefix}/bin/python"
+    # A folder on PYTHONPATH can look like an environment, and have no interpreter.
+    programs_in = [folder for folder, _ in reading.found("interpreter")]
+    has_one = prefix in programs_in or _ENVIRONMENT_FOLDER.search(prefix)
+    executable = "python3" if is_system else f"{prefix}/bin/python" if has_one else "python"
+    kind = kind if is_system or has_one else "system"
     return Python(executable, version, prefix, kind, headers, (site,))
 
 
@@ -139,10 +145,12 @@ def _host(reading: Reading) -> Host | None:
         [_DISTRIBUTIONS.get(first, first)]
     )
     system = "Linux"
-    if "Windows" in name or re.match("[A-Z]:", site):
-        system = "Windows"
-    elif "macOS" in name or site.startswith("/Users/"):
-        system = "Darwin"
+    # Under WSL, a log can have Windows' folders beside its own.
+    is_unix = site.startswith("/") or reading.value("wsl") or reading.value("interpreter")
+    if "Windows" in name or re.match("[A-Z]:", site) or (reading.value("windows") and not is_unix):
+        system, manager = "Windows", None
+    elif "macOS" in name or site.startswith("/Users/") or reading.value("macos"):
+        system, manager = "Darwin", None
     host = Host(
         *(system, "", "", name),
         libc=f"glibc {libc}" if libc else None,
@@ -152,6 +160,13 @@ def _host(reading: Reading) -> Host | None:
         wsl=bool(reading.value("wsl")),
     )
     return None if host == Host("Linux", "", "", "") else host
+
+
+def _origins(reading: Reading) -> dict[str, Origin]:
+    """Only a checkout shows in a log."""
+    folder = reading.value("deepspeed_checkout")
+    origin = Origin("deepspeed", reading.value("deepspeed"), Source.UNRECORDED, folder)
+    return {"deepspeed": origin} if folder else {}
 
 
 def _shm(reading: Reading) -> Space | None:
@@ -180,5 +195,7 @@ def facts_of(reading: Reading) -> Facts:
         toolkits=_toolkits(reading),
         nvidia=_said(_nvidia(reading), reading, "gpu", "driver", "driver_cuda"),
         accelerator=_accelerator(reading, torch),
+        origins=_said(_origins(reading), reading, "deepspeed_checkout"),
+        installer=_said(Installer(("uv", "pip")), reading, "uv"),
         ninja=absent("ds_report finds no ninja") if reading.value("ninja") == "FAIL" else ninja,
     )

@@ -16,19 +16,16 @@ _LONG_ENOUGH, _MOST_SPELLINGS = 16, 24
 _REPEATS = ("MAX_REPEAT", "MIN_REPEAT")
 
 Item = tuple[Any, Any]
+Finder = Callable[[bytes], list[bytes]]  # gives the literals that a block has, in their order
 
 
-def finder(literals: Sequence[bytes]) -> Callable[[bytes], list[bytes]]:
-    """Gives those that a block has, in their order."""
-    try:
-        import hyperscan
+def hyperscan_finder(literals: Sequence[bytes]) -> Finder:
+    import hyperscan
 
-        database = hyperscan.Database()
-        expressions = [b"".join(b"\\x%02x" % byte for byte in literal) for literal in literals]
-        numbers = list(range(len(literals)))
-        database.compile(expressions=expressions, ids=numbers, flags=hyperscan.HS_FLAG_SINGLEMATCH)
-    except Exception:  # it has no wheel for this system, or refuses this CPU
-        return lambda block: [literal for literal in literals if literal in block]
+    database = hyperscan.Database()
+    expressions = [b"".join(b"\\x%02x" % byte for byte in literal) for literal in literals]
+    numbers = list(range(len(literals)))
+    database.compile(expressions=expressions, ids=numbers, flags=hyperscan.HS_FLAG_SINGLEMATCH)
 
     def find(block: bytes) -> list[bytes]:
         found: list[int] = []
@@ -36,6 +33,13 @@ def finder(literals: Sequence[bytes]) -> Callable[[bytes], list[bytes]]:
         return [literals[number] for number in sorted(found)]
 
     return find
+
+
+def finder(literals: Sequence[bytes]) -> Finder:
+    try:
+        return hyperscan_finder(literals)
+    except Exception:  # it has no wheel for this system, or refuses this CPU
+        return lambda block: [literal for literal in literals if literal in block]
 
 
 def _spellings(item: Item) -> list[str] | None:

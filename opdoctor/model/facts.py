@@ -11,6 +11,7 @@ from opdoctor.model.arch import Arch
 from opdoctor.model.collective import Attempt
 from opdoctor.model.disk import BuildFolder, Shadow
 from opdoctor.model.job import ConfigReading, SwapFolder
+from opdoctor.model.origin import Installer, Origin
 
 T = TypeVar("T", covariant=True)
 V = TypeVar("V")
@@ -83,6 +84,7 @@ class Torch:
     xpu: str | None = None
     cxx11_abi: bool | None = None
     archs: tuple[Arch, ...] | None = None  # known only once torch has been imported
+    jit_archs: tuple[Arch, ...] | None = None  # those that it takes in TORCH_CUDA_ARCH_LIST
 
     @property
     def cpu_only(self) -> bool:
@@ -181,6 +183,11 @@ class Gpu:
     capability: Arch | None
     memory: int | None = None
     index: int | None = None  # as the job numbers it; None when the job cannot see it
+    integrated: bool = False  # its memory is the host's, as on Jetson and DGX Spark
+
+    @property
+    def is_mig_slice(self) -> bool:
+        return " MIG " in self.name
 
 
 class GpuState(Enum):
@@ -199,6 +206,9 @@ class Nvidia:
     driver_cuda: str | None = None  # the newest CUDA that the loaded libcuda supports
     libcuda: str | None = None
     error: str | None = None
+    lost: tuple[str, ...] = ()  # what NVML says of each GPU that has failed
+    mig_mode: bool = False  # at least one GPU has MIG turned on
+    timed_out: bool = False  # CUDA was still starting at the deadline
 
     @property
     def visible(self) -> tuple[Gpu, ...]:
@@ -274,6 +284,9 @@ class Facts:
     swap_folders: Fact[tuple[SwapFolder, ...]] = NOT_PROBED
     pinned_memory: Fact[int] = NOT_PROBED  # bytes that the driver pinned
     locked_memory: Fact[int] = NOT_PROBED  # bytes that mlock took
+    # Of torch, DeepSpeed and each --package, by the name that the request uses.
+    origins: Fact[Mapping[str, Origin]] = NOT_PROBED
+    installer: Fact[Installer] = NOT_PROBED
 
     @property
     def toolkit(self) -> Toolkit | None:
@@ -283,6 +296,13 @@ class Facts:
     @property
     def on_cuda(self) -> bool:
         return self.accelerator.value is not None and self.accelerator.value.name == "cuda"
+
+    @property
+    def cuda_release(self) -> str | None:
+        """The CUDA that the job's code is built with: torch's, or else the toolkit's."""
+        return (self.torch.value and self.torch.value.cuda) or (
+            self.toolkit.version if self.toolkit else None
+        )
 
     def variable(self, name: str) -> str | None:
         return (self.environment.value or {}).get(name)

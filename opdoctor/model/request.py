@@ -18,12 +18,12 @@ DEEPSPEED_ACCELERATORS = (
 )
 ACCELERATORS = (*DEEPSPEED_ACCELERATORS, "rocm")
 MOST_RANKS = 1_000_000
-_LONGEST_TIMEOUT = 7 * 24 * 3600
+LONGEST_TIMEOUT = 7 * 24 * 3600
 
 
 def checked_timeout(seconds: float) -> float:
-    if not 0 < seconds <= _LONGEST_TIMEOUT:
-        raise ValueError(f"give a number of seconds above 0 and up to {_LONGEST_TIMEOUT}")
+    if not 0 < seconds <= LONGEST_TIMEOUT:
+        raise ValueError(f"give a number of seconds above 0 and up to {LONGEST_TIMEOUT}")
     return seconds
 
 

@@ -130,6 +130,7 @@ class Trial:
     reuses_build: bool = False  # the job would load what is on disk, with no compile
     folders: tuple[BuildFolder, ...] = ()  # those in the user's cache that the job would use
     binaries: tuple[Binary, ...] = ()
+    alternatives: tuple[Binary, ...] = ()  # of the same package, which it may use instead
     archs: tuple[Arch, ...] = ()  # those that the job would compile it for
     rebuild: Rebuild = Rebuild.NOT_TRIED
     tied_to_this_cpu: bool = False

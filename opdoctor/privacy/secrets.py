@@ -146,7 +146,9 @@ def _shapes() -> list[re.Pattern[str]]:
 @lru_cache(maxsize=1)
 def _secrets_among(variables: tuple[tuple[str, str], ...]) -> list[str]:
     """The values of those that are secret, the longest first."""
-    values = (v for name, v in variables if (holds := _what_it_holds(name)) and _is_secret(holds, v))
+    values = (
+        v for name, v in variables if (holds := _what_it_holds(name)) and _is_secret(holds, v)
+    )
     return sorted((v for v in values if len(v) >= _SHORTEST_VARIABLE), key=len, reverse=True)
 
 

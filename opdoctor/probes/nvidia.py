@@ -16,6 +16,7 @@ from opdoctor.children.worker import Reply, run_worker
 from opdoctor.files import names_in, text_of
 from opdoctor.model.arch import Arch
 from opdoctor.model.facts import Fact, Gpu, GpuState, Nvidia, known
+from opdoctor.model.trial import Ending
 
 NVIDIA_PCI_VENDOR = "0x10de"
 _STUB_LIBRARY = "CUDA error 34:"
@@ -52,7 +53,8 @@ def visible_positions(setting: str | None, uuids: Sequence[str]) -> list[int]:
 
 
 def _gpu(told: Mapping[str, Any], index: int | None) -> Gpu:
-    return Gpu(told["name"], Arch(*told["capability"]), told.get("memory"), index)
+    capability = Arch(*told["capability"])
+    return Gpu(told["name"], capability, told.get("memory"), index, told.get("integrated", False))
 
 
 def _gpus(cuda: Reply, nvml: Reply, setting: str | None) -> tuple[Gpu, ...]:
@@ -75,6 +77,28 @@ def _error_of(reply: Reply, library: str) -> str | None:
     return reply.data.get("error")
 
 
+def _hides_every_gpu(setting: str | None, nvml: Reply) -> bool:
+    if setting is None:
+        return False
+    if uuids := [gpu["uuid"] for gpu in nvml.data.get("gpus", ())]:
+        return not visible_positions(setting, uuids)
+    if not (nvml.data or nvml.failure):  # with no NVML to ask, the variable is the likely reason
+        return True
+    names_a_gpu = re.match(r"\s*(\d|GPU-|MIG-)", setting)
+    return not names_a_gpu and bool(nvml.data.get("lost") or "gpus" not in nvml.data)
+
+
+def _why_cuda_should_have_gpus(nvidia: Nvidia, nvml: Reply) -> str | None:
+    """None on a machine that has no GPU, and for a job that a scheduler has given none."""
+    if nvidia.lost:
+        return f"it finds no GPU, and NVML says of {nvidia.lost[0]}"
+    if nvidia.gpus:
+        mode = ", with MIG turned on" if nvidia.mig_mode else ""
+        return f"it finds no GPU, although the driver lists {len(nvidia.gpus)}{mode}"
+    error = _error_of(nvml, "NVML")
+    return f"it finds no GPU. {error}" if error and not nvml.data.get("no_driver") else None
+
+
 def _interpret(cuda: Reply, nvml: Reply, setting: str | None, root: Path) -> Nvidia:
     module = re.search(r"\s(\d{3}\.[\d.]+)\s", text_of(root / "proc/driver/nvidia/version"))
     version = cuda.data.get("version")
@@ -84,6 +108,9 @@ def _interpret(cuda: Reply, nvml: Reply, setting: str | None, root: Path) -> Nvi
         driver=nvml.data.get("driver") or (module[1] if module else None),
         driver_cuda=f"{version // 1000}.{version % 1000 // 10}" if version else None,
         libcuda=cuda.data.get("path"),
+        lost=tuple(nvml.data.get("lost", ())),
+        mig_mode=any(gpu.get("mig") for gpu in nvml.data.get("gpus", ())),
+        timed_out=cuda.failure is not None and cuda.failure.ending is Ending.TIMEOUT,
     )
     has_hardware = bool(nvidia.gpus or nvidia.driver) or has_display_device(NVIDIA_PCI_VENDOR, root)
     unusable = tuple(replace(gpu, index=None) for gpu in nvidia.gpus)
@@ -91,17 +118,28 @@ def _interpret(cuda: Reply, nvml: Reply, setting: str | None, root: Path) -> Nvi
         state = GpuState.NO_DRIVER if has_hardware else GpuState.NO_GPU
         return replace(nvidia, state=state, gpus=unusable, error=cuda.data["load_error"])
     error = _error_of(cuda, "libcuda")
-    if error is None and "gpus" not in cuda.data and "gpus" not in nvml.data:
-        error = _error_of(nvml, "NVML")  # CUDA was not started, so NVML is the only witness
-    if error and (has_hardware or not (_STUB_LIBRARY in error or error.startswith("NVML"))):
+    if error and (has_hardware or _STUB_LIBRARY not in error):
         return replace(nvidia, state=GpuState.DRIVER_ERROR, gpus=unusable, error=error)
     if nvidia.visible:
         return replace(nvidia, state=GpuState.READY)
-    if setting is not None and has_hardware and (nvidia.gpus or "gpus" not in nvml.data):
-        return replace(nvidia, state=GpuState.HIDDEN)
+    if _hides_every_gpu(setting, nvml):
+        return replace(nvidia, state=GpuState.HIDDEN) if has_hardware else nvidia
+    if not error and (why := _why_cuda_should_have_gpus(nvidia, nvml)):
+        return replace(nvidia, state=GpuState.DRIVER_ERROR, error=why)
     if has_hardware and not nvidia.driver:  # the libraries are there and the kernel module is not
         return replace(nvidia, state=GpuState.NO_DRIVER, error=_error_of(nvml, "NVML"))
     return nvidia
+
+
+def _nvml_tells_enough(nvml: Reply) -> bool:
+    """Whether CUDA is sure to have the GPUs that NVML lists, and in an order that is as good."""
+    if "gpus" not in nvml.data or nvml.data["lost"] or nvml.data["refused"]:
+        return False
+    gpus = nvml.data["gpus"]
+    # CUDA puts the fastest model first, and has slices in place of a GPU under MIG. A GPU with no
+    # memory of its own shares the host's, which only CUDA can confirm.
+    is_one_model = len({gpu["name"] for gpu in gpus}) <= 1
+    return is_one_model and all("memory" in gpu and not gpu.get("mig") for gpu in gpus)
 
 
 def probe_nvidia(
@@ -120,8 +158,8 @@ def probe_nvidia(
 
     asking_nvml = tasks.start(run_worker, supervisor, sys.executable, "nvidia.nvml", {}, deadline)
     cuda, nvml = ask_libcuda(start_cuda), asking_nvml.result()
-    if not start_cuda and not nvml.data and "version" in cuda.data:
-        cuda = ask_libcuda(True)  # Jetson and some containers have no NVML
+    if not start_cuda and "version" in cuda.data and not _nvml_tells_enough(nvml):
+        cuda = ask_libcuda(True)
     setting = supervisor.environment.get("CUDA_VISIBLE_DEVICES")
     source = "libcuda and NVML" if "gpus" in cuda.data else "NVML and the PCI bus"
     return known(_interpret(cuda, nvml, setting, root), source)

@@ -10,13 +10,12 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from packaging.utils import canonicalize_name
-
 from opdoctor.children.supervisor import Supervisor
 from opdoctor.children.tasks import Deadline
 from opdoctor.errors import InputError
-from opdoctor.files import is_in_any, names_in, search_path
+from opdoctor.files import is_in_any, search_path
 from opdoctor.model.facts import Fact, Python, absent, known, unknown
+from opdoctor.probes.origins import records_in
 from opdoctor.resources import WORKERS
 
 _LOCATED = ("torch", "deepspeed")
@@ -101,8 +100,7 @@ def probe_packages(python: Python) -> Fact[Mapping[str, str]]:
     if not python.site_dirs:
         return unknown("the interpreter has no package folders")
     found: dict[str, str] = {}
-    for name in (name for folder in python.site_dirs for name in names_in(folder)):
-        match = re.fullmatch(r"([^-]+)-([^-]+)(-py[\d.]+)?\.(dist|egg)-info", name)
-        if match and (package := canonicalize_name(match[1])) in _VERSIONED:
-            found.setdefault(package, match[2])
+    for name, version, _ in (record for site in python.site_dirs for record in records_in(site)):
+        if name in _VERSIONED:
+            found.setdefault(name, version)
     return known(dict(sorted(found.items())), "package metadata")

@@ -6,9 +6,11 @@ import platform
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from opdoctor.children import tasks
+from opdoctor.children.limits import OutOfProcesses
 from opdoctor.children.supervisor import Supervisor
 from opdoctor.children.tasks import Deadline
 from opdoctor.children.worker import OLDEST_PYTHON
@@ -19,10 +21,14 @@ from opdoctor.probes import accelerator, cpu, host, linking, memory, nvidia, too
 from opdoctor.probes import python as python_probes
 from opdoctor.probes.deepspeed_files import probe_deepspeed
 from opdoctor.probes.extension_cache import cache_root, examine_folder
+from opdoctor.probes.installer import probe_installer
+from opdoctor.probes.origins import probe_origins
 from opdoctor.probes.shadows import probe_shadows
 from opdoctor.probes.torch_files import probe_torch
 
 _PROBE_SECONDS = 60
+# With persistence mode off, the driver first wakes every GPU, one after the other.
+_GPU_SECONDS = 180
 # A probe's own children stop at the deadline. This much longer, and the probe itself is stuck.
 _GRACE_SECONDS = 5
 
@@ -33,6 +39,8 @@ Pending = Callable[[], dict[str, Any]]  # waits for facts, and gives them by Fac
 def _guarded(probe: Callable[[], Fact[Any]]) -> Fact[Any]:
     try:
         return probe()
+    except (MemoryError, OutOfProcesses):
+        raise
     except OSError as error:
         return unknown(f"could not be read: {error}")
     except Exception as error:
@@ -78,25 +86,32 @@ def survey(supervisor: Supervisor, choice: python_probes.Choice, request: Reques
 
     interpreter = python_probes.probe_interpreter(supervisor, choice, deadline)
     python = interpreter.python.value
-    facts = Facts(python=interpreter.python, environment=host.probe_environment(environment))
+    facts = Facts(
+        python=interpreter.python, environment=host.probe_environment(supervisor.job_environment)
+    )
     later = Deadline(seconds)
     probes: dict[str, Callable[[], Fact[Any]]] = {
         "toolkits": lambda: toolkits.probe_toolkits(supervisor, python, later),
-        "nvidia": lambda: nvidia.probe_nvidia(
-            supervisor,
-            worker_python(facts) or sys.executable,
-            later,
-            start_cuda=request.depth is not Depth.QUICK,
-        ),
     }
     if python:
         probes["python_headers"] = lambda: python_probes.probe_headers(python, environment)
         probes["packages"] = lambda: python_probes.probe_packages(python)
+        probes["origins"] = lambda: probe_origins(interpreter.folders, python, environment)
+        probes["installer"] = lambda: probe_installer(python, environment)
         probes["torch"] = lambda: probe_torch(interpreter.folders.get("torch"))
         probes["deepspeed"] = lambda: probe_deepspeed(interpreter.folders.get("deepspeed"))
     about_the_job = start_probes(probes, later)
+    for_the_gpus = Deadline(request.time_for(_GPU_SECONDS))
+    probe_gpus = partial(
+        nvidia.probe_nvidia,
+        supervisor,
+        worker_python(facts) or sys.executable,
+        for_the_gpus,
+        start_cuda=request.depth is not Depth.QUICK,
+    )
+    about_the_gpus = start_probes({"nvidia": probe_gpus}, for_the_gpus)
 
-    facts = replace(facts, **about_the_machine(), **about_the_job())
+    facts = replace(facts, **about_the_machine(), **about_the_job(), **about_the_gpus())
     if python and system == "Linux" and (torch := facts.torch.value):
         about_torch: Probes = {
             "extension_cache": lambda: known(

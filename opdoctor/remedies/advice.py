@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from types import ModuleType
 
 from opdoctor.knowledge import packages
@@ -16,24 +17,27 @@ from opdoctor.remedies import (
     cuda_releases,
     folders,
     from_logs,
+    invocations,
     job_values,
     on_hand,
     rebuilding,
+    reinstalling,
     shell,
+    windows,
 )
 from opdoctor.remedies.conditions import CONDITIONS, POSSIBLE_IN_A_LOG
-from opdoctor.remedies.situation import Situation, Value
+from opdoctor.remedies.situation import NoSafeCommand, Situation, Value
 
 
 def _by_name(*modules: ModuleType) -> dict[str, Value]:
     return {value.__name__: value for module in modules for value in module.VALUES}
 
 
-_FROM_FACTS = _by_name(commands, cuda_releases, job_values, rebuilding)
+_FROM_FACTS = _by_name(commands, cuda_releases, invocations, job_values, rebuilding, reinstalling)
 # The others look at this machine's files, which have nothing to do with a pasted log.
 VALUES = {**_FROM_FACTS, **_by_name(cuda_files, folders, on_hand)}
 LOG_VALUES = {**_FROM_FACTS, **_by_name(from_logs)}
-_BUILDING = ("{opdoctor_build}", "{from_source}")
+_BUILDING = ("{opdoctor_build}", "{rebuild_deepspeed}", "{rebuild_package}")
 PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z_]+)\}")
 
 
@@ -46,26 +50,38 @@ def _value(name: str, here: Situation) -> str | None:
     return function(here) if function else None
 
 
-def _fill(template: str, here: Situation, quote: Callable[[str], str] = str) -> str:
-    def value(placeholder: re.Match[str]) -> str:
-        found = _value(placeholder[1], here)
-        if found is None:
-            raise _NotHere
-        return quote(found)
+class _Filler:
+    """Fills in the placeholders of one remedy, and collects the notes that their values carry."""
 
-    return PLACEHOLDER.sub(value, template)
+    def __init__(self, here: Situation) -> None:
+        self._here = here
+        self.notes: list[str] = []
+
+    def __call__(self, template: str, quote: Callable[[str], str] = str) -> str:
+        def value(placeholder: re.Match[str]) -> str:
+            found = _value(placeholder[1], self._here)
+            if found is None:
+                raise _NotHere
+            if isinstance(found, shell.Words) and found.note:
+                self.notes.append(found.note)
+            return quote(found)
+
+        return PLACEHOLDER.sub(value, template)
 
 
-def _install_command(package: str, here: Situation) -> str:
+def _install_command(package: str, here: Situation, notes: list[str]) -> str:
     host = here.facts.host.value
     manager = host and host.package_manager
+    if host and here.is_log and not (manager or host.distribution) and host.system == "Linux":
+        manager = "apt"
+        notes.append("The log names no distribution, so this command is for Debian and Ubuntu")
     command = manager and packages.install_command(manager, package)
     if not command:
         raise _NotHere
     return command
 
 
-def _changes(template: RemedyTemplate, here: Situation) -> tuple[Change, ...]:
+def _changes(template: RemedyTemplate, fill: _Filler) -> tuple[Change, ...]:
     values = {
         Action.SET: template.set,
         Action.PREPEND: template.prepend,
@@ -74,50 +90,77 @@ def _changes(template: RemedyTemplate, here: Situation) -> tuple[Change, ...]:
     return (
         *(Change(Action.UNSET, name) for name in template.unset),
         *(
-            Change(action, name, _fill(value, here))
+            Change(action, name, fill(value))
             for action, variables in values.items()
             for name, value in variables.items()
         ),
     )
 
 
-def _filled(template: RemedyTemplate, here: Situation) -> Remedy:
+def _check_the_installer(lines: Sequence[str], here: Situation, notes: list[str]) -> None:
+    """Raises NoSafeCommand if they run an installer that cannot be run as things are."""
+    found = commands.installer(here)
+    if found is None or not any(shell.words(*found.program) in line for line in lines):
+        return
+    if found.obstacle:
+        raise NoSafeCommand(". ".join([*notes, found.obstacle, f"Then run `{'; '.join(lines)}`"]))
+    if here.is_log and "/.venv/" in found.program[0]:
+        notes.append("If uv made this environment it has no pip: use `uv pip` in its place")
+
+
+def _with_commands(remedy: Remedy, template: RemedyTemplate, here: Situation) -> Remedy:
     links = cuda_files.library_links(here) if template.link_libraries and not here.is_log else ()
     if template.link_libraries and not links:
         raise _NotHere
-    installs = [_install_command(template.install, here)] if template.install else []
+    fill = _Filler(here)
+    installs = [_install_command(template.install, here, fill.notes)] if template.install else []
     quote = shell.quote_for_elsewhere if here.is_log else shell.quote
-    lines = [_fill(command, here, quote) for command in (*installs, *template.commands)]
-    changes = _changes(template, here)
+    own_lines = [fill(command, quote) for command in (*installs, *template.commands)]
+    changes = _changes(template, fill)
+    lines = (*own_lines, *shell.make_links(links), *(shell.line_for(c, quote) for c in changes))
+    _check_the_installer(lines, here, fill.notes)
+    return replace(
+        remedy,
+        summary=". ".join([remedy.summary, *fill.notes]),
+        commands=lines,
+        variables=changes,
+        links=links,
+        harmless=bool(changes) and not own_lines,
+    )
+
+
+def _filled(template: RemedyTemplate, here: Situation) -> Remedy:
     kind = Kind.INQUIRY if template.inquiry else Kind.WORKAROUND if template.cost else Kind.FIX
     verified = bool(template.verified_when and CONDITIONS[template.verified_when](here))
-    return Remedy(
-        _fill(template.summary, here),
+    in_words = Remedy(
+        _Filler(here)(template.summary),
         template.scope,
-        (*lines, *shell.make_links(links), *(shell.line_for(change, quote) for change in changes)),
         verified=verified,
         outcome="The collective passed with it." if verified else None,
         kind=kind,
         cost=template.cost,
-        variables=changes,
-        links=links,
-        harmless=bool(changes) and not lines,
         replaces=template.replaces,
         torch_cuda=_value(template.torch_cuda, here) if template.torch_cuda else None,
         builds=any(value in command for value in _BUILDING for command in template.commands),
     )
+    try:
+        return _with_commands(in_words, template, here)
+    except NoSafeCommand as instead:
+        return replace(in_words, summary=f"{in_words.summary}. {instead}")
 
 
 def _remedy(template: RemedyTemplate, here: Situation) -> Remedy | None:
+    on_windows = CONDITIONS["windows"](here)
     # A log seldom shows whether it comes from a container, so those remedies are offered too.
-    assumed = POSSIBLE_IN_A_LOG if here.is_log else ()
+    assumed = POSSIBLE_IN_A_LOG if here.is_log and not on_windows else ()
     applies = all(name in assumed or CONDITIONS[name](here) for name in template.when)
     if not applies or any(CONDITIONS[name](here) for name in template.unless):
         return None
     try:
-        return _filled(template, here)
+        remedy = _filled(template, here)
     except _NotHere:
         return None
+    return windows.for_windows(remedy) if on_windows else remedy
 
 
 def remedies_for(here: Situation) -> tuple[Remedy, ...]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import glob
 import os
+from dataclasses import replace
+from functools import partial
 
 from opdoctor.files import folder_with, search_path
 from opdoctor.knowledge import cuda
@@ -12,6 +14,7 @@ from opdoctor.model.arch import arch_list, nearest_supported
 from opdoctor.model.facts import Toolkit
 from opdoctor.model.report import Link
 from opdoctor.remedies.cuda_releases import wanted_archs, wanted_cuda
+from opdoctor.remedies.folders import in_home
 from opdoctor.remedies.situation import Situation, Value
 
 # Those that torch and DeepSpeed's ops link by name.
@@ -81,15 +84,18 @@ def folder_with_link_name(here: Situation) -> str | None:
 
 
 def supported_archs(here: Situation) -> str | None:
-    """The wanted architectures as far as this nvcc goes, if that still serves the GPUs here."""
-    toolkit, nvidia = here.facts.toolkit, here.facts.nvidia.value
+    """The wanted architectures as far as nvcc and torch go, if that still serves the GPUs here."""
+    toolkit, nvidia, torch = here.facts.toolkit, here.facts.nvidia.value, here.facts.torch.value
     if toolkit is None:
         return None
+    takes = partial(cuda.torch_takes, jit_archs=torch.jit_archs if torch else None)
+    usable = tuple(filter(takes, toolkit.archs))
+    wanted = (arch if takes(arch) else replace(arch, suffix="") for arch in wanted_archs(here))
+    kept = {arch for arch in wanted if arch.base in usable}
     gpus = nvidia.capabilities if nvidia else ()
-    kept = {arch for arch in wanted_archs(here) if arch.base in toolkit.archs}
-    uncovered = [gpu for gpu in gpus if not any(arch.runs_on(gpu) for arch in kept)]
-    kept |= {nearest_supported(gpu, toolkit.archs) for gpu in uncovered}
-    if not kept or any(arch.base not in toolkit.archs for arch in kept):
+    uncovered = [g for g in gpus if not any(arch.runs_on(g, toolkit.version) for arch in kept)]
+    kept |= {nearest_supported(gpu, usable) for gpu in uncovered}
+    if not kept or any(arch.base not in usable for arch in kept):
         return None
     return arch_list(tuple(sorted(kept)))
 
@@ -119,7 +125,7 @@ def link_folder(here: Situation) -> str | None:
     python = here.facts.python.value
     if python and python.kind != "system" and os.access(python.prefix, os.W_OK):
         return os.path.join(python.prefix, "lib", "cuda-links")
-    return os.path.expanduser(f"~/.local/lib/cuda-{wanted_cuda(here)}-links")
+    return in_home(here, f".local/lib/cuda-{wanted_cuda(here)}-links")
 
 
 def library_links(here: Situation) -> tuple[Link, ...]:

@@ -2,34 +2,25 @@
 
 from __future__ import annotations
 
-import os
-
 from opdoctor.knowledge import cuda, torch_releases
+from opdoctor.knowledge.distributions import PYTORCH_INDEX
 from opdoctor.model import versions
 from opdoctor.model.arch import Arch
 from opdoctor.model.facts import ArchOrigin
-from opdoctor.remedies.shell import words
+from opdoctor.remedies.folders import in_home
+from opdoctor.remedies.reinstalling import torch_with_cuda
 from opdoctor.remedies.situation import Situation, Value
 
-_TORCH_INDEX = "https://download.pytorch.org/whl/"
 _OLDEST_CONDA_NVCC = "12.0"
 _OLDEST_PIP_NVCC = "13.0"  # the wheels for 12 have ptxas alone
 
 
-def _torch_build(here: Situation, build: str | None) -> str | None:
-    torch = here.facts.torch.value
-    if torch is None or not versions.release(torch.version):
-        return None
-    index = ("--index-url", _TORCH_INDEX + build) if build else ()
-    return words(f"torch=={torch.version.partition('+')[0]}", *index)
-
-
 def torch_index(version: str) -> str:
-    return f"{_TORCH_INDEX}cu{version.replace('.', '')}"
+    return f"{PYTORCH_INDEX}cu{version.replace('.', '')}"
 
 
 def _torch_for(here: Situation, version: str | None) -> str | None:
-    return _torch_build(here, f"cu{version.replace('.', '')}") if version else None
+    return torch_with_cuda(here, version) if version else None
 
 
 def wanted_archs(here: Situation) -> tuple[Arch, ...]:
@@ -55,11 +46,6 @@ def _usable_builds(here: Situation) -> list[str]:
     return [b for b in builds if versions.major(b) <= versions.major(nvidia.driver_cuda)]
 
 
-def same_torch(here: Situation) -> str | None:
-    torch = here.facts.torch.value
-    return _torch_build(here, torch.version.partition("+")[2] or None) if torch else None
-
-
 def cuda_for_toolkit(here: Situation) -> str | None:
     nvcc = (here.facts.toolkit and here.facts.toolkit.version) or ""
     builds = [b for b in _usable_builds(here) if versions.major(b) == versions.major(nvcc)]
@@ -78,7 +64,7 @@ def cuda_for_driver(here: Situation) -> str | None:
 def torch_for_driver(here: Situation) -> str | None:
     is_cpu_build = here.finding.id == "torch-cpu-only"
     fitting = _torch_for(here, cuda_for_driver(here))
-    return fitting or (_torch_build(here, None) if is_cpu_build else None)
+    return fitting or (torch_with_cuda(here, None) if is_cpu_build else None)
 
 
 def cuda_for_gpu(here: Situation) -> str | None:
@@ -108,7 +94,8 @@ def other_torch_build(here: Situation) -> str | None:
 def wanted_cuda(here: Situation) -> str:
     """torch's version. Without one, what the toolkit or the driver suggests."""
     torch, nvidia, toolkit = here.facts.torch.value, here.facts.nvidia.value, here.facts.toolkit
-    choices = (torch and torch.cuda, toolkit and toolkit.version, nvidia and nvidia.driver_cuda)
+    by_driver = nvidia and nvidia.driver_cuda and cuda.toolkit_release_for(nvidia.driver_cuda)
+    choices = (torch and torch.cuda, toolkit and toolkit.version, by_driver)
     return next((versions.major_minor(choice) for choice in choices if choice), "12.8")
 
 
@@ -118,7 +105,7 @@ def conda_cuda(here: Situation) -> str | None:
 
 
 def new_toolkit(here: Situation) -> str:
-    return os.path.expanduser(f"~/cuda-{wanted_cuda(here)}")
+    return in_home(here, f"cuda-{wanted_cuda(here)}")
 
 
 def cuda_target(here: Situation) -> str:
@@ -141,7 +128,7 @@ def pip_toolkit(here: Situation) -> str | None:
 
 
 VALUES: tuple[Value, ...] = (
-    *(same_torch, torch_for_toolkit, torch_for_driver, torch_for_gpu, other_torch_build),
+    *(torch_for_toolkit, torch_for_driver, torch_for_gpu, other_torch_build),
     *(cuda_for_toolkit, cuda_for_driver, cuda_for_gpu),
     *(wanted_cuda, conda_cuda, pip_toolkit, new_toolkit, cuda_target, driver_floor),
 )

@@ -7,6 +7,7 @@ import itertools
 import os
 import re
 
+from opdoctor.files import home_folder
 from opdoctor.remedies.situation import Situation, Value
 
 
@@ -37,6 +38,11 @@ def spare_folder(here: Situation) -> str | None:
     return next(filter(_is_free_for_us, (f"/var/tmp/{user}", f"/tmp/{user}")), None)
 
 
+def in_home(here: Situation, path: str) -> str:
+    """For a user who has no home, in the spare folder."""
+    return os.path.join(home_folder() or spare_folder(here) or "/tmp", path)
+
+
 def spare_cache(here: Situation) -> str | None:
     folder = spare_folder(here)
     return folder and _unused(f"{folder}/torch_extensions")
@@ -52,7 +58,23 @@ def clean_cache(here: Situation) -> str | None:
 
 def tools_prefix(here: Situation) -> str:
     """For a conda environment of its own, which `conda create` would otherwise overwrite."""
-    return _unused(os.path.expanduser(f"~/.local/opt/{here.finding.id.partition('-')[0]}"))
+    return _unused(in_home(here, f".local/opt/{here.finding.id.partition('-')[0]}"))
 
 
-VALUES: tuple[Value, ...] = (writable_temp, spare_folder, spare_cache, clean_cache, tools_prefix)
+def new_wrapper(here: Situation) -> str:
+    return _unused(in_home(here, ".local/bin/cxx-wrapper"))
+
+
+def wrapper_folder(here: Situation) -> str:
+    return os.path.dirname(new_wrapper(here))
+
+
+VALUES: tuple[Value, ...] = (
+    writable_temp,
+    spare_folder,
+    spare_cache,
+    clean_cache,
+    tools_prefix,
+    new_wrapper,
+    wrapper_folder,
+)

@@ -14,13 +14,12 @@ from opdoctor.remedies.situation import Situation, Value
 
 
 def with_defaults(facts: Facts) -> Facts:
-    """So that a command can be written where the log names no interpreter or distribution."""
+    """So that a command can be written where the log names no interpreter."""
     host = facts.host.value or Host("Linux", "", "", "")
-    manager = host.package_manager or ("apt" if host.system == "Linux" else None)
     python = facts.python.value or Python("python", "", "", "system", "/usr/include/")
     return replace(
         facts,
-        host=known(replace(host, package_manager=manager, machine="x86_64"), "assumed"),
+        host=known(replace(host, machine="x86_64"), "assumed"),
         python=known(python, "assumed"),
     )
 
@@ -108,17 +107,14 @@ def torch_for_toolkit(here: Situation) -> str | None:
     return words("torch", "--index-url", cuda_releases.torch_index((older or builds[:1])[-1]))
 
 
-def same_torch(here: Situation) -> str:
-    return cuda_releases.same_torch(here) or "torch"
-
-
 def build_variables(here: Situation) -> str:
     ops = here.finding.details.get("ops", "cpu_adam").split()
     return words(*(f"{deepspeed_releases.build_variable(op)}=1" for op in ops))
 
 
 def being_installed(here: Situation) -> str:
-    return here.finding.details.get("installing") or Words("...")
+    """As the installer was asked for it. Anything but a name from an index is left to the user."""
+    return here.finding.details.get("requested") or Words("...")
 
 
 def library(here: Situation) -> str:
@@ -136,6 +132,6 @@ def ssh_host(here: Situation) -> str:
 VALUES: tuple[Value, ...] = (
     *(cache_root, op_cache_folders, spare_folder, spare_cache, clean_cache, tools_prefix),
     *(wanted_cuda, conda_cuda, driver_floor, new_toolkit, usual_toolkit, site_packages),
-    *(cuda_for_arch, older_arch, torch_for_toolkit, same_torch, build_variables),
+    *(cuda_for_arch, older_arch, torch_for_toolkit, build_variables),
     *(being_installed, library, module, ssh_host),
 )

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import glob
 import os
+import pkgutil
 import re
 import sys
 import sysconfig
 
-from opdoctor.files import folder_with, is_in_any, search_path, text_of
+from opdoctor.children.environment import same_folder
+from opdoctor.files import folder_with, search_path, text_of
 from opdoctor.knowledge import torch_releases
 from opdoctor.model import versions
 from opdoctor.model.facts import Compiler
-from opdoctor.remedies.situation import Situation, Value
+from opdoctor.model.units import listed
+from opdoctor.remedies.situation import NoSafeCommand, Situation, Value
 
 
 def _other_compiler(here: Situation) -> Compiler | None:
@@ -111,19 +114,43 @@ def other_python_headers(here: Situation) -> str | None:
     return folder_with("Python.h", (f"{prefix}/include/{name}" for prefix in prefixes))
 
 
+def _modules_in(folder: str) -> set[str]:
+    return {module.name for module in pkgutil.iter_modules([folder])}
+
+
 def pythonpath_without_culprit(here: Situation) -> str | None:
-    """Without the folders that supply the module at fault, unless torch or DeepSpeed is in one."""
+    """Without the folders whose copy of the module at fault hides another copy."""
+    python, details = here.facts.python.value, here.finding.details
     folders = search_path(here.facts.environment.value or {}, "PYTHONPATH")
-    module = here.finding.details.get("module", "").partition(".")[0]
-
-    def is_culprit(folder: str) -> bool:
-        if any(is_in_any(package, [folder]) for package in ("torch", "deepspeed")):
-            return False
-        named = any(os.path.join(folder, "") in line for line in here.finding.evidence)
-        return named or bool(module and any(is_in_any(module + e, [folder]) for e in ("", ".py")))
-
-    kept = [folder for folder in folders if not is_culprit(folder)]
+    evidence = "\n".join(here.finding.evidence)
+    kept = []
+    for folder in folders:
+        others = (s for s in (python.site_dirs if python else ()) if not same_folder(s, folder))
+        own, elsewhere = _modules_in(folder), set().union(*map(_modules_in, others))
+        named = re.findall(
+            re.escape(os.path.join(os.path.abspath(folder), "")) + r"(\w+)", evidence
+        )
+        at_fault = {details.get("module", "").partition(".")[0], *named} - {"torch", "deepspeed"}
+        hiding = sorted(at_fault & own & elsewhere)
+        # Another torch or DeepSpeed is not the one that the job was meant to use.
+        if hiding and (lost := sorted(own - (elsewhere - {"torch", "deepspeed"}))):
+            raise NoSafeCommand(
+                f"Its folder also supplies {listed(lost[:3])}, so keep that on the path, and move "
+                f"{listed(hiding)} out of {folder}"
+            )
+        kept += [] if hiding else [folder]
     return os.pathsep.join(kept) if kept != folders else None
+
+
+def compiler_alone(here: Situation) -> str | None:
+    """The compiler in a CXX of several words."""
+    compiler = here.facts.compiler.value
+    words = compiler.command if compiler else ()
+    return next((word for word in words if word[:1] != "-" and "++" in word), None)
+
+
+def compiler_line(here: Situation) -> str | None:
+    return here.facts.variable("CXX")
 
 
 def environment_ninja_folder(here: Situation) -> str | None:
@@ -142,5 +169,5 @@ def own_ninja_folder(here: Situation) -> str | None:
 VALUES: tuple[Value, ...] = (
     *(other_cxx, other_cc, path_without_libcuda, path_without_shadows, compilers_libstdcxx),
     *(libaio_headers, libaio_library, other_python_headers, pythonpath_without_culprit),
-    *(environment_ninja_folder, own_ninja_folder),
+    *(environment_ninja_folder, own_ninja_folder, compiler_alone, compiler_line),
 )

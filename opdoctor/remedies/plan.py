@@ -13,7 +13,7 @@ from opdoctor.model.variables import Change
 from opdoctor.remedies import shell
 from opdoctor.remedies.advice import remedies_for
 from opdoctor.remedies.choice import add_untried, best_first, in_order
-from opdoctor.remedies.commands import check_command
+from opdoctor.remedies.invocations import command_for
 from opdoctor.remedies.search import Attempt, State
 from opdoctor.remedies.situation import Situation
 
@@ -94,7 +94,7 @@ def with_plan(start: State, end: State, implied: tuple[Change, ...]) -> Report:
     steps = in_order(add_untried(tried, left, end.report.facts, advise))
     plan = Plan(
         steps,
-        recheck=check_command(end.report.facts, end.request),
+        recheck=command_for(end.report.facts, end.request),
         ops_after=end.report.ops,
         passes_after=end.report.passed,
         without_device=end.request.no_device and not start.request.no_device,

@@ -1,4 +1,4 @@
-"""Values for remedies that rebuild, reinstall or unlock the ops that a finding concerns."""
+"""Values for remedies that rebuild or unlock the ops that a finding concerns."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import os
 from opdoctor.knowledge import deepspeed_releases
 from opdoctor.model.arch import arch_list
 from opdoctor.model.facts import ArchOrigin
-from opdoctor.remedies.commands import pip_install
 from opdoctor.remedies.shell import Words, quote, words
 from opdoctor.remedies.situation import Situation, Value
 
@@ -29,10 +28,6 @@ def _ops(here: Situation) -> list[str]:
 
 def op_options(here: Situation) -> str:
     return words(*(word for op in _ops(here) for word in ("--op", op)))
-
-
-def package(here: Situation) -> str | None:
-    return next(iter(_ops(here)), None)
 
 
 def missing_package(here: Situation) -> str | None:
@@ -57,13 +52,6 @@ def deepspeed_version(here: Situation) -> str | None:
     return version if version[:1].isdigit() else None
 
 
-def same_deepspeed(here: Situation) -> str | None:
-    version = deepspeed_version(here)
-    if version is None or deepspeed_releases.is_too_old(version):  # which PyPI may not have
-        return "deepspeed" if here.is_log else None
-    return f"deepspeed=={version}"
-
-
 def build_variables(here: Situation) -> str | None:
     return words(*(f"{deepspeed_releases.build_variable(op)}=1" for op in _ops(here))) or None
 
@@ -75,14 +63,6 @@ def accelerator_variable(here: Situation) -> str:
     if not name or (name == "cuda" and deepspeed_releases.refuses_cuda_by_name(version)):
         return Words("")
     return Words(f"DS_ACCELERATOR={quote(name)} ")
-
-
-def from_source(here: Situation) -> str:
-    """Past the installer's cache, which would give back the very wheel that is at fault."""
-    no_cache = "--no-cache" if (pip_install(here) or "").startswith("uv ") else "--no-cache-dir"
-    return words(
-        "--force-reinstall", "--no-deps", "--no-build-isolation", no_cache, "--no-binary", ":all:"
-    )
 
 
 def _known_archs(here: Situation) -> str | None:
@@ -100,7 +80,6 @@ def arch_variable(here: Situation) -> str:
 
 
 VALUES: tuple[Value, ...] = (
-    *(op_options, package, missing_package, op_cache_folders, stale_locks),
-    *(same_deepspeed, build_variables, from_source, likely_archs),
+    *(op_options, missing_package, op_cache_folders, stale_locks, build_variables, likely_archs),
     *(accelerator_variable, arch_variable),
 )

@@ -15,6 +15,13 @@ _OWN_VARIABLES = re.compile(r"((?<![^:])\$HOME(?=/)|(?<=^/tmp/)\$USER(?=/|$))")
 class Words(str):
     """Shell text that is already quoted, such as a program with its arguments."""
 
+    note: str | None = None  # a sentence that the remedy's summary must add
+
+    def with_note(self, note: str) -> "Words":
+        noted = Words(self)
+        noted.note = note
+        return noted
+
 
 def quote(value: str) -> str:
     if isinstance(value, Words):

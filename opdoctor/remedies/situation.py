@@ -21,5 +21,9 @@ class Situation:
         return self.request.depth is Depth.LOG
 
 
+class NoSafeCommand(Exception):
+    """Any command could do harm here. The message says in words what to do instead."""
+
+
 # Gives the value of the `{name}` that it is named after, or None when there is none here.
 Value = Callable[[Situation], str | None]

@@ -4,29 +4,39 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from opdoctor.knowledge import packages
 from opdoctor.knowledge.catalogue import Cause, RemedyTemplate, causes
+from opdoctor.knowledge.files import read
 from opdoctor.knowledge.log_reading import symptoms
-from opdoctor.knowledge.signatures import signatures
+from opdoctor.knowledge.signatures import Signature, signatures
 from opdoctor.model.report import SCHEMA_VERSION
 from opdoctor.render.layout import bold, commands, field, hanging, joined
 
-_MOST_EXAMPLES, _MOST_REMEDIES = 4, 8
+_MOST_EXAMPLES = 4
+_REINSTALL = "python -m pip install --force-reinstall"
+_FROM_SOURCE = f"{_REINSTALL} --no-deps --no-build-isolation --no-cache-dir"
 _STAND_INS = {
     "sudo": "sudo ",
     "pip_install": "python -m pip install",
     "pip_check": "python -m pip check",
     "conda": "conda",
     "conda_install": "conda install -c conda-forge",
-    "from_source": "--force-reinstall --no-deps --no-build-isolation --no-cache-dir",
+    "rebuild_deepspeed": f"{_FROM_SOURCE} deepspeed==<its version>",
+    "rebuild_package": f"{_FROM_SOURCE} <the package's sources>",
+    "reinstall_deepspeed": f"{_REINSTALL} --no-deps deepspeed==<its version>",
+    "reinstall_package": f"{_REINSTALL} --no-deps <the same package and version>",
+    "reinstall_torch": f"{_REINSTALL} torch==<its version> --index-url <its index>",
+    "upgrade_deepspeed": "python -m pip install --upgrade deepspeed",
     "opdoctor_again": "opdoctor check",
+    "opdoctor_again_for_cuda": "opdoctor check --accelerator cuda",
+    "opdoctor_again_with_no_device": "opdoctor check --accelerator cuda --no-device",
+    "opdoctor_again_with_more_time": "opdoctor check --timeout <seconds>",
     "opdoctor_report": "opdoctor report",
     "opdoctor_build": "opdoctor build <op>",
     "build_variables": "DS_BUILD_<OP>=1",
-    "same_deepspeed": "deepspeed",
     "config_file": "the DeepSpeed config",
     "accelerator_variable": "",
     "arch_variable": "",
@@ -40,7 +50,21 @@ def _unfilled(template: str) -> str:
     return re.sub(r"(?<!\$)\{([a-z_]+)\}", stand_in, template)
 
 
-def _remedy(template: RemedyTemplate) -> dict[str, Any]:
+def _in_words(conditions: Iterable[str]) -> list[str]:
+    table = read("conditions.toml")
+    return [table["words"][name] for name in conditions if name not in table["unspoken"]]
+
+
+def _applies(template: RemedyTemplate, cause: Cause) -> str | None:
+    """Such as `if this is a Slurm cluster, unless you are inside a Slurm job`."""
+    when = " and ".join(_in_words(template.when))
+    # An exception that has an entry of its own is not repeated under every other special case.
+    entries = {other.when for other in cause.remedies if when and not other.unless}
+    unless = " or ".join(_in_words(name for name in template.unless if (name,) not in entries))
+    return ", ".join(filter(None, (when and f"if {when}", unless and f"unless {unless}"))) or None
+
+
+def _remedy(template: RemedyTemplate, cause: Cause) -> dict[str, Any]:
     install = template.install and packages.install_command("apt", template.install)
     lines = [*([install] if install else []), *template.commands]
     lines += (f"unset {name}" for name in template.unset)
@@ -52,14 +76,28 @@ def _remedy(template: RemedyTemplate) -> dict[str, Any]:
         "scope": template.scope.value,
         "commands": [_unfilled(line) for line in lines],
         "cost": template.cost,
+        "applies": _applies(template, cause),
     }
 
 
+def _example(signature: Signature) -> str:
+    lines = signature.like.splitlines()
+    return next((line for line in lines if re.search(signature.line, line)), lines[-1]).strip()
+
+
+def _generality(template: RemedyTemplate) -> tuple[bool, bool]:
+    """Fixes come first, and among them those that need no special circumstances."""
+    return template.inquiry or bool(template.cost), bool(_in_words(template.when))
+
+
 def page(cause: Cause) -> dict[str, Any]:
-    examples = [s.like.splitlines()[-1].strip() for s in signatures() if s.cause == cause.id]
+    # What only a trial prints is nothing that a reader has met.
+    own = sorted((s for s in signatures() if s.cause == cause.id), key=lambda s: s.only == "trials")
+    examples = [_example(signature) for signature in own]
     guessed = (s for s in symptoms() if any(guess.cause == cause.id for guess in s.guesses[:1]))
     examples += (f"{s.signal}: {s.means}" if s.signal else s.means for s in guessed)
-    remedies = {remedy["summary"]: remedy for remedy in map(_remedy, cause.remedies)}
+    filled = (_remedy(template, cause) for template in sorted(cause.remedies, key=_generality))
+    remedies = {(remedy["summary"], remedy["applies"]): remedy for remedy in filled}
     return {
         "id": cause.id,
         "title": cause.title,
@@ -78,15 +116,17 @@ def _lines(about: dict[str, Any], width: int) -> Iterator[str]:
         yield from field("" if number else "Looks like", example, width, faint=True)
     if about["tell_apart"]:
         yield from field("It is this if", about["tell_apart"], width)
-    for number, remedy in enumerate(about["remedies"][:_MOST_REMEDIES]):
+    for number, remedy in enumerate(about["remedies"]):
         label = "Workaround" if remedy["cost"] else "Or" if number else "Fix"
         cost = f" Cost: {remedy['cost']}" if remedy["cost"] else ""
-        yield from field(label, f"{remedy['summary']}.{cost}", width)
+        if applies := remedy["applies"]:
+            yield from field(label, f"{applies[0].upper()}{applies[1:]}:", width, faint=True)
+        yield from field("" if applies else label, f"{remedy['summary']}.{cost}", width)
         yield from commands(remedy["commands"])
     yield from field("Confirm", "On the machine, run:", width)
     yield from commands([about["confirm"]])
     yield ""
-    hint = "`opdoctor fix --suggest` picks among these, and fills them in."
+    hint = "`opdoctor fix --suggest` picks among these, and fits them to your installation."
     yield from hanging("", hint, width, faint=True)
 
 

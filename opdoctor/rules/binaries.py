@@ -10,7 +10,7 @@ from opdoctor.knowledge import cuda
 from opdoctor.logs.signatures import sightings
 from opdoctor.model import versions
 from opdoctor.model.arch import Arch, arch_list
-from opdoctor.model.disk import Binary, Shadow
+from opdoctor.model.disk import Binary, DeviceCode, Shadow
 from opdoctor.model.facts import ArchOrigin, Facts
 from opdoctor.model.report import Severity
 from opdoctor.model.request import Request
@@ -88,9 +88,15 @@ def target_gpus(facts: Facts, request: Request) -> tuple[Arch, ...]:
     return here
 
 
+def _fitting(binary: Binary, gpu: Arch, facts: Facts) -> dict[DeviceCode, list[Arch]]:
+    """For each group of CUDA sources in the binary, its targets that run on the GPU."""
+    release = facts.cuda_release
+    return {code: [a for a in code.archs if a.runs_on(gpu, release)] for code in binary.device_code}
+
+
 def _for_one_gpu(binary: Binary, gpu: Arch, trial: Trial, facts: Facts) -> Iterator[Diagnosis]:
     name, nvidia = os.path.basename(binary.path), facts.nvidia.value
-    fitting = {code: [a for a in code.archs if a.runs_on(gpu)] for code in binary.device_code}
+    fitting = _fitting(binary, gpu, facts)
     lacking = [code for code, archs in fitting.items() if not archs]
     if lacking:
         archs = tuple(sorted({arch for code in lacking for arch in code.archs}))
@@ -104,6 +110,16 @@ def _for_one_gpu(binary: Binary, gpu: Arch, trial: Trial, facts: Facts) -> Itera
             counts = [sum(code.count for code in codes) for codes in (lacking, list(fitting))]
             summary = f"{summary} in {counts[0]} of its {counts[1]} CUDA sources"
             mismatch = replace(mismatch, summary=summary, certain=False, if_needed=Severity.WARNING)
+        elif serving := [b for b in trial.alternatives if any(_fitting(b, gpu, facts).values())]:
+            # A target such as 9.0a shows that the module is meant for that one kind of GPU.
+            is_deliberate = all(arch.suffix for arch in archs)
+            mismatch = replace(
+                mismatch,
+                summary=f"{summary}, but {os.path.basename(serving[0].path)} has",
+                details={"lacking": "optional-binary" if is_deliberate else "binary"},
+                certain=False,
+                if_needed=Severity.INFO if is_deliberate else Severity.WARNING,
+            )
         yield mismatch
     for code, fit in fitting.items():
         if (

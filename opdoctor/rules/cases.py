@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from opdoctor.model.facts import Facts
 from opdoctor.model.report import Severity
 from opdoctor.model.request import Request
-from opdoctor.model.trial import Observations, Provider, Stage, Step, Trial
+from opdoctor.model.trial import Need, Observations, Provider, Stage, Step, Trial
 from opdoctor.model.units import listed
 from opdoctor.rules import (
     binaries,
@@ -31,6 +31,8 @@ RULES = (
     *(*settings.RULES, *resources.RULES, *collective.RULES),
 )
 TRIAL_RULES = (*deepspeed.TRIAL_RULES, *extension_cache.TRIAL_RULES, *binaries.TRIAL_RULES)
+
+_ALWAYS_OF_INTEREST = frozenset({Need.PYTHON, Need.TORCH, Need.DEEPSPEED, Need.DEVICE})
 
 Claim = tuple[Diagnosis, list[Trial]]  # a diagnosis, and the trials that it is about
 
@@ -58,6 +60,13 @@ def _explains(prediction: Diagnosis, trial: Trial, symptom: Diagnosis) -> bool:
     return symptom.cause in UNEXPLAINED and not comes_later
 
 
+def _is_beside_the_point(prediction: Diagnosis, about: Sequence[Trial], request: Request) -> bool:
+    """Whether it is only a remark on a tool that none of the selected ops is built with."""
+    is_about_a_tool = bool(prediction.needs) and _ALWAYS_OF_INTEREST.isdisjoint(prediction.needs)
+    is_a_remark = prediction.otherwise is Severity.INFO and not about
+    return request.selected is not None and is_about_a_tool and is_a_remark
+
+
 def _claims(
     facts: Facts, request: Request, observed: Observations, needed: set[Trial]
 ) -> list[Claim]:
@@ -77,6 +86,8 @@ def _claims(
 
     standing: list[Claim] = []
     for prediction, about in predictions:
+        if _is_beside_the_point(prediction, about, request):
+            continue
         if not _is_disproved(prediction, about):
             standing.append((prediction, about))
         elif prediction.cause in seen:  # its words may still explain another op's failure

@@ -8,6 +8,7 @@ from dataclasses import replace
 from opdoctor.knowledge import cuda
 from opdoctor.knowledge.deepspeed_releases import jit_ignores_arch_list
 from opdoctor.model import versions
+from opdoctor.model.arch import Arch
 from opdoctor.model.facts import ArchOrigin, Facts, Toolkit
 from opdoctor.model.report import Severity
 from opdoctor.model.request import Request
@@ -105,6 +106,18 @@ def wholeness(facts: Facts, request: Request) -> Iterator[Diagnosis]:
         )
 
 
+def _why_torch_refuses_the_list(facts: Facts) -> str | None:
+    text, torch = facts.variable("TORCH_CUDA_ARCH_LIST") or "", facts.torch.value
+    try:
+        cuda.parse_arch_list(text, as_torch=True)
+    except ValueError as error:
+        return str(error)
+    # A name such as Blackwell stands for other numbers in each release, so only numbers count.
+    numbers = filter(None, map(Arch.parse, text.replace(";", " ").split()))
+    refused = [a for a in numbers if not cuda.torch_takes(a, torch.jit_archs if torch else None)]
+    return f"its list of architectures does not have {listed(refused)}" if refused else None
+
+
 def architectures(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     toolkit, target = _working_toolkit(facts), facts.target_archs.value
     deepspeed = facts.deepspeed.value
@@ -114,12 +127,9 @@ def architectures(facts: Facts, request: Request) -> Iterator[Diagnosis]:
         yield Diagnosis("arch-list-missing", facts.target_archs.source, needs=reads_the_list)
     if toolkit is None or target is None:
         return
-    if target.origin is ArchOrigin.VARIABLE:
-        try:
-            cuda.parse_arch_list(facts.variable("TORCH_CUDA_ARCH_LIST") or "", as_torch=True)
-        except ValueError as error:
-            summary = f"torch cannot read TORCH_CUDA_ARCH_LIST: {error}"
-            yield _risk_to_torch_builds(facts, "arch-list-missing", summary)
+    if target.origin is ArchOrigin.VARIABLE and (problem := _why_torch_refuses_the_list(facts)):
+        summary = f"torch cannot read TORCH_CUDA_ARCH_LIST: {problem}"
+        yield _risk_to_torch_builds(facts, "arch-list-missing", summary)
     if not toolkit.archs:
         return
 

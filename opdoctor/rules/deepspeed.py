@@ -84,7 +84,7 @@ def planned_architectures(trial: Trial, facts: Facts, request: Request) -> Itera
     """From the job's own flags, since DeepSpeed adds to the list, or ignores it."""
     nvidia = facts.nvidia.value
     for gpu in nvidia.capabilities if nvidia and trial.archs and not request.no_device else ():
-        if not any(arch.runs_on(gpu) for arch in trial.archs):
+        if not any(arch.runs_on(gpu, facts.cuda_release) for arch in trial.archs):
             summary = (
                 f"DeepSpeed would build for {arch_list(trial.archs)}, "
                 f"which cannot run on this GPU (capability {gpu})"

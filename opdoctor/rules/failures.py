@@ -6,7 +6,7 @@ import shlex
 from dataclasses import replace
 
 from opdoctor.knowledge.catalogue import causes
-from opdoctor.logs.excerpt import crash_lines, brief, telling_lines
+from opdoctor.logs.excerpt import brief, crash_lines, telling_lines
 from opdoctor.logs.signatures import sightings
 from opdoctor.model.trial import Ending, Failure, Step
 from opdoctor.rules.diagnosis import Diagnosis

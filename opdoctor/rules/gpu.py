@@ -71,7 +71,11 @@ def torch_build(facts: Facts, request: Request) -> Iterator[Diagnosis]:
         return
     has_gpu = nvidia is not None and nvidia.state is GpuState.READY
     if facts.on_cuda or (has_gpu and _gpu_matters(facts, request)):
-        why = f"there is an {nvidia.visible[0].name}" if nvidia and has_gpu else "CUDA is asked for"
+        why = (
+            f"there is a GPU: {nvidia.visible[0].name}"
+            if nvidia and has_gpu
+            else "CUDA is asked for"
+        )
         yield Diagnosis(
             "torch-cpu-only",
             f"torch {torch.version} is a CPU-only build, although {why}",
@@ -122,6 +126,47 @@ def no_device(facts: Facts, request: Request) -> Iterator[Diagnosis]:
         yield replace(_why_no_device(facts, nvidia), otherwise=severity)
 
 
+def _severity_of_missing_gpus(facts: Facts) -> Severity:
+    """Only a torch that has no CUDA shows that the job will not miss them."""
+    return Severity.WARNING if facts.torch.value and not _torch_cuda(facts) else Severity.ERROR
+
+
+def _what_keeps_gpus_away(nvidia: Nvidia) -> dict[str, str]:
+    """The details that choose among the remedies of gpu-unavailable."""
+    reasons = {"lost": nvidia.lost, "silent": nvidia.timed_out, "mig": nvidia.mig_mode}
+    return next(({"gpu": reason} for reason, holds in reasons.items() if holds), {})
+
+
+def missing_gpus(facts: Facts, request: Request) -> Iterator[Diagnosis]:
+    """CUDA works, but without some of the node's GPUs. No trial on the others disproves that."""
+    nvidia, setting = facts.nvidia.value, facts.variable("CUDA_VISIBLE_DEVICES")
+    if nvidia is None or nvidia.state is not GpuState.READY or not _gpu_matters(facts, request):
+        return
+    seen, listed_gpus = len(nvidia.visible), len(nvidia.gpus) + len(nvidia.lost)
+    on_slices = any(gpu.is_mig_slice for gpu in nvidia.visible)
+    if nvidia.lost:
+        summary = f"A GPU has failed, and CUDA has {seen} left. NVML says of {nvidia.lost[0]}"
+    elif setting is None and seen < listed_gpus and not on_slices:
+        mode = ", with MIG turned on" if nvidia.mig_mode else ""
+        summary = f"CUDA finds only {seen} of the {listed_gpus} GPUs that the driver lists{mode}"
+    else:
+        return
+    has_its_share = setting is not None and seen >= len(setting.split(","))
+    severity = Severity.WARNING if has_its_share else _severity_of_missing_gpus(facts)
+    details = _what_keeps_gpus_away(nvidia)
+    yield Diagnosis("gpu-unavailable", summary, nvidia.lost[1:], details, otherwise=severity)
+
+
+def mig_slices(facts: Facts, request: Request) -> Iterator[Diagnosis]:
+    nvidia = facts.nvidia.value
+    slices = [gpu for gpu in nvidia.visible if gpu.is_mig_slice] if nvidia else []
+    asked = request.gpus or (request.config and request.config.gpus)
+    if slices and facts.on_cuda and not request.no_device and (asked or len(slices)) > 1:
+        summary = f"The job would start {asked or len(slices)} ranks on MIG slices"
+        severity = Severity.ERROR if asked else Severity.WARNING
+        yield Diagnosis("nccl-on-mig", summary, (slices[0].name,), otherwise=severity)
+
+
 def driver(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     nvidia, toolkit, torch_cuda = facts.nvidia.value, facts.toolkit, _torch_cuda(facts)
     if nvidia is None or not _gpu_matters(facts, request):
@@ -129,14 +174,14 @@ def driver(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     if nvidia.state is GpuState.DRIVER_ERROR and nvidia.error:
         cause = next((seen.cause for seen in sightings(nvidia.error)), "gpu-unavailable")
         library = [f"libcuda is {nvidia.libcuda}"] if nvidia.libcuda else []
-        severity = Severity.ERROR if torch_cuda else Severity.WARNING
         yield Diagnosis(
             cause,
             f"CUDA does not start: {nvidia.error}",
-            tuple(library),
+            (*nvidia.lost[1:], *library),
+            _what_keeps_gpus_away(nvidia),
             needs=(Need.DEVICE,),
             stage=Stage.RAN,
-            otherwise=severity,
+            otherwise=_severity_of_missing_gpus(facts),
         )
     if nvidia.state is not GpuState.READY or not nvidia.driver_cuda:
         return
@@ -161,7 +206,7 @@ def code_for_the_gpus(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     if nvidia is None or not facts.on_cuda or request.no_device:
         return
     for gpu in nvidia.capabilities:
-        if torch and torch.archs and not any(arch.runs_on(gpu) for arch in torch.archs):
+        if torch and torch.archs and not any(arch.runs_on(gpu, torch.cuda) for arch in torch.archs):
             yield Diagnosis(
                 "kernel-arch-mismatch",
                 f"torch {torch.version} has no code for this GPU (capability {gpu})",
@@ -172,7 +217,7 @@ def code_for_the_gpus(facts: Facts, request: Request) -> Iterator[Diagnosis]:
                 otherwise=Severity.ERROR,
             )
         asked = target if target and target.origin is not ArchOrigin.DEFAULT else None
-        if asked and not any(arch.runs_on(gpu) for arch in asked.archs):
+        if asked and not any(arch.runs_on(gpu, facts.cuda_release) for arch in asked.archs):
             summary = (
                 f"Code for {arch_list(asked.archs)} (from {asked.origin.value}) "
                 f"cannot run on this GPU (capability {gpu})"
@@ -181,4 +226,13 @@ def code_for_the_gpus(facts: Facts, request: Request) -> Iterator[Diagnosis]:
             yield Diagnosis("kernel-arch-mismatch", summary, needs=needs, stage=Stage.RAN)
 
 
-RULES = (accelerator, cuda_ops_without_cuda, torch_build, no_device, driver, code_for_the_gpus)
+RULES = (
+    accelerator,
+    cuda_ops_without_cuda,
+    torch_build,
+    no_device,
+    driver,
+    missing_gpus,
+    mig_slices,
+    code_for_the_gpus,
+)

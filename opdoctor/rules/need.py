@@ -41,7 +41,9 @@ def _targets_fit(facts: Facts) -> bool:
         return False
     compiles = not (toolkit and toolkit.archs) or all(a.base in toolkit.archs for a in target.archs)
     gpus = nvidia.capabilities if nvidia else ()
-    return compiles and all(any(arch.runs_on(gpu) for arch in target.archs) for gpu in gpus)
+    return compiles and all(
+        any(arch.runs_on(gpu, facts.cuda_release) for arch in target.archs) for gpu in gpus
+    )
 
 
 def _speaks_for(bundled: Trial, theirs: Trial, facts: Facts) -> bool:

@@ -55,8 +55,11 @@ def seconds_for(backend: str, ranks: int, request: Request) -> float:
 
 def gpus_for_nccl(facts: Facts, request: Request) -> int:
     nvidia = facts.nvidia.value
-    visible = len(nvidia.visible) if nvidia and facts.on_cuda and not request.no_device else 0
-    return min(visible, request.gpus or visible)
+    visible = nvidia.visible if nvidia and facts.on_cuda and not request.no_device else ()
+    if any(gpu.is_mig_slice for gpu in visible):  # more would only fail, which a rule says
+        return 1
+    wanted = request.gpus or (request.config and request.config.gpus)
+    return min(len(visible), wanted or len(visible))
 
 
 def _telling_line(output: str) -> str | None:

@@ -36,7 +36,7 @@ def _check_request(bench: Bench) -> None:
 
 
 def _open_stack(bench: Bench) -> Stack | None:
-    if not bench.can_import or not (bench.facts.torch.value or bench.request.packages):
+    if not bench.can_import or bench.facts.torch.value is None:
         return None
     if bench.request.depth is Depth.BUILD and not imports_deepspeed(bench):
         return None  # the bundled ops need no torch
@@ -87,21 +87,23 @@ def _missing_ops(bench: Bench, trials: Sequence[Trial]) -> list[Trial]:
     return [rows.missing(bench.facts, op) for op in wanted if op not in tried]
 
 
-def _package_trials(bench: Bench, stack: Stack | None) -> list[Trial]:
-    python = bench.facts.python.value
+def _package_trials(bench: Bench, stack: Stack | None) -> tuple[Facts, list[Trial]]:
+    """Returns the facts as well, with the origins of the packages added."""
+    facts, python = bench.facts, bench.facts.python.value
     if not (bench.request.packages and python):
-        return []
-    # Imported here: they bring pyelftools and importlib.metadata, which --quick cannot afford.
+        return facts, []
+    # Imported here: they bring pyelftools, which --quick cannot afford.
     from opdoctor.probes.package_files import find_package
     from opdoctor.trials.packages import try_package
 
-    packages = [find_package(name, python) for name in dict.fromkeys(bench.request.packages)]
-    with contextlib.ExitStack() as exits:
-        if bench.excuse() or (stack and stack.torch_failure):
-            stack = None
-        elif stack and not stack.told("ready"):  # DeepSpeed took the worker down
-            stack = exits.enter_context(Stack(bench, with_deepspeed=False))
-        return [trial for package in packages for trial in try_package(bench, stack, package)]
+    names, environment = dict.fromkeys(bench.request.packages), bench.supervisor.environment
+    packages = [find_package(name, python, environment) for name in names]
+    origins = {package.name: package.origin for package in packages} | {
+        **(facts.origins.value or {})
+    }
+    load = not (bench.excuse() or (stack and stack.torch_failure))
+    trials = [trial for package in packages for trial in try_package(bench, package, load=load)]
+    return replace(facts, origins=known(origins, "package metadata")), trials
 
 
 def try_everything(bench: Bench) -> tuple[Facts, Observations]:
@@ -119,8 +121,8 @@ def try_everything(bench: Bench) -> tuple[Facts, Observations]:
             bench = replace(bench, facts=stack.with_imports(bench.facts))
             observed = Observations((), stack.torch_failure, stack.deepspeed_failure)
             bench.progress("torch", None)
-        others = [*_package_trials(bench, stack), *_deepspeed_trials(bench, stack, canary)]
-        facts = bench.facts
+        facts, others = _package_trials(bench, stack)
+        others += _deepspeed_trials(bench, stack, canary)
         if stack and canary and bench.request.config and facts.deepspeed_import.value:
             facts = replace(facts, config=job.read_config(bench, stack, bench.request.config))
         if canary:

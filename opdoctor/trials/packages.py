@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from opdoctor.binaries import elf
-from opdoctor.children.worker import Reply
+from opdoctor.children.tasks import Deadline
+from opdoctor.children.worker import Reply, run_worker
+from opdoctor.model.disk import Binary
 from opdoctor.model.trial import Installed, Need, Provider, Stage, Step, Trial
 from opdoctor.probes.package_files import PackageFiles
 from opdoctor.trials.bench import Bench
 from opdoctor.trials.deepspeed.loaded import examined
-from opdoctor.trials.stack import Stack
+from opdoctor.trials.stack import SECONDS_PER_STEP, job_variables
 
 
 def _is_module(path: str, dotted_name: str) -> bool:
@@ -48,23 +51,66 @@ def _to_judge(package: PackageFiles, imported: Reply) -> dict[str, str | None]:
     }
 
 
-def try_package(bench: Bench, stack: Stack | None, package: PackageFiles) -> list[Trial]:
-    """With no stack, the files are only read."""
+def _in_a_fresh_worker(bench: Bench, task: str, package: PackageFiles, **more: object) -> Reply:
+    """Not in a fork of the resident worker: that cannot use CUDA, and many imports call it."""
+    assert bench.python
+    try:
+        variables = job_variables(bench, bench.supervisor.folder("package"))
+    except OSError:  # no scratch folder, which the bundled trials report
+        variables = {}
+    nvidia = bench.facts.nvidia.value
+    arguments = {
+        "modules": package.modules,
+        "torch": bench.facts.torch.value is not None,
+        "gpu": bool(nvidia and nvidia.visible),
+        **more,
+    }
+    deadline = Deadline(bench.request.time_for(SECONDS_PER_STEP))
+    return run_worker(
+        bench.supervisor, bench.python, task, arguments, deadline, variables=variables
+    )
+
+
+def _load_each(
+    bench: Bench, package: PackageFiles, binaries: Mapping[str, str | None]
+) -> Iterator[Reply]:
+    """One worker loads as many as it can. A failure counts only for the first that it tries."""
+    pending = list(binaries.items())
+    while pending:
+        reply = _in_a_fresh_worker(bench, "loading.package_binaries", package, binaries=pending)
+        loaded = reply.data.get("loaded", 0)
+        yield from [Reply(reply.data)] * loaded if loaded else [reply]
+        pending = pending[loaded or 1 :]
+
+
+def _with_alternatives(trials: list[Trial], imported: Reply) -> list[Trial]:
+    """Tells each trial which other binaries could serve a GPU that its own has no code for."""
+    mapped = imported.data.get("libraries", ())
+    every = [binary for trial in trials for binary in trial.binaries]
+    in_use = [binary for binary in every if os.path.realpath(binary.path) in mapped]
+
+    def others(own: Binary) -> tuple[Binary, ...]:
+        return tuple(other for other in (in_use if own in in_use else every) if other is not own)
+
+    return [replace(trial, alternatives=others(trial.binaries[0])) for trial in trials]
+
+
+def try_package(bench: Bench, package: PackageFiles, *, load: bool) -> list[Trial]:
+    """Without `load`, the files are only read."""
     if not package.binaries:
         return [replace(_untried(package, "kernel"), note="no compiled code")]
     bench.progress(package.name, "loading")
-    imported = stack.ask("loading.package", modules=package.modules) if stack else Reply()
+    imported = _in_a_fresh_worker(bench, "loading.package", package) if load else Reply()
+    binaries = _to_judge(package, imported)
+    replies = _load_each(bench, package, binaries) if load else [Reply()] * len(binaries)
     trials = []
-    for path, module in _to_judge(package, imported).items():
-        trial, reply = _untried(package, package.binaries[path], path), Reply()
-        if stack:
-            parents = package.modules
-            reply = stack.ask("loading.package_binary", path=path, module=module, parents=parents)
+    for path, reply in zip(binaries, replies, strict=True):
+        trial = replace(_untried(package, package.binaries[path], path), note="read, not loaded")
+        if load:
             reached = Stage.BUILT if reply.failure else Stage.LOADED
             trial = replace(trial, reached=reached, failure=reply.failure, note="loaded")
-        else:
-            trial = replace(trial, note="read, not loaded")
         trials.append(replace(trial, binaries=(examined(bench, path, reply),)))
+    trials = _with_alternatives(trials, imported)
     if imported.failure and not any(trial.failure for trial in trials):
         failure = replace(imported.failure, step=Step.IMPORT)
         trials.append(

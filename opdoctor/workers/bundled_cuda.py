@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
+from typing import Callable
 
 from . import abi, reference
 from .cases import Case, DeviceBuffer, hyper
@@ -23,32 +24,42 @@ def _note(devices: list[int]) -> str:
     return "GPU " + ", ".join(map(str, devices)) if devices else ""
 
 
+def check_copy_back(
+    cuda: abi.Library,
+    cpu: abi.Library,
+    device: int,
+    lengths: tuple[int, ...],
+    on_step: Callable[[str], None] = lambda step: None,
+) -> None:
+    """Raises OpError or WrongResult. The device must be the current one."""
+    produce = ctypes.cast(cpu.function("od_cpu_step_tile"), ctypes.c_void_p)
+    on_device = functools.partial(DeviceBuffer, cuda)
+    pipeline = ctypes.c_void_p()
+    cuda.call("od_copy_back_create", device, _TILE_BYTES, ctypes.byref(pipeline))
+    for dtype, length, skew in itertools.product(abi.DTYPES, lengths, (0, 1)):
+        on_step("run")
+        case = Case("adamw", length, dtype, dtype, skew, allocate_copy=on_device)
+        for step in _STEPS:
+            tensor = case.tensor_for(step)
+            job = abi.CpuJob(tensor, hyper(case.rule, step), (abi.BEST_VARIANT, 0))
+            destination = (tensor.copy, length, tensor.copy_dtype)
+            cuda.call("od_copy_back_run", pipeline, produce, ctypes.byref(job), *destination, None)
+        on_step("compare")
+        case.verify()
+    cuda.call("od_copy_back_destroy", pipeline)
+
+
 def copy_back(channel: Channel, library: str, kernel: str, devices: list[int]) -> None:
     channel.step("load")
     cuda, cpu = abi.Library(library), abi.Library(kernel)
-    produce = ctypes.cast(cpu.function("od_cpu_step_tile"), ctypes.c_void_p)
-    on_device = functools.partial(DeviceBuffer, cuda)
     if devices:
         channel.step("run")
         wait_for_turn()
     for device in devices:
-        channel.step("run", f"GPU {device}")
+        on_step = functools.partial(channel.step, activity=f"GPU {device}")
+        on_step("run")
         cuda.call("od_device_select", device)
-        pipeline = ctypes.c_void_p()
-        cuda.call("od_copy_back_create", device, _TILE_BYTES, ctypes.byref(pipeline))
-        for dtype, length, skew in itertools.product(abi.DTYPES, _COPY_BACK_LENGTHS, (0, 1)):
-            channel.step("run", f"GPU {device}")
-            case = Case("adamw", length, dtype, dtype, skew, allocate_copy=on_device)
-            for step in _STEPS:
-                tensor = case.tensor_for(step)
-                job = abi.CpuJob(tensor, hyper(case.rule, step), (abi.BEST_VARIANT, 0))
-                destination = (tensor.copy, length, tensor.copy_dtype)
-                cuda.call(
-                    "od_copy_back_run", pipeline, produce, ctypes.byref(job), *destination, None
-                )
-            channel.step("compare", f"GPU {device}")
-            case.verify()
-        cuda.call("od_copy_back_destroy", pipeline)
+        check_copy_back(cuda, cpu, device, _COPY_BACK_LENGTHS, on_step)
     channel.report(note=_note(devices))
 
 

@@ -42,7 +42,7 @@ class Buffer:
 
 
 class DeviceBuffer(Buffer):
-    """The same in device memory. It lasts as long as the worker."""
+    """The same in device memory. It lasts as long as the process."""
 
     def __init__(self, library: abi.Library, size: int, skew_bytes: int) -> None:
         self._library, self._size = library, size

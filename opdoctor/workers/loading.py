@@ -9,6 +9,7 @@ import sys
 
 from . import jit
 from .channel import Channel, WrongResult
+from .gpu_turn import wait_for_turn
 from .mappings import mapped_libraries
 
 
@@ -28,25 +29,45 @@ def library(channel: Channel, path: str) -> None:
     ctypes.CDLL(path)
 
 
-def package(channel: Channel, modules: list[str]) -> None:
+def _start_as_a_job(channel: Channel, torch: bool, gpu: bool) -> None:
+    if torch:
+        channel.step("import", "torch")
+        importlib.import_module("torch")
+    if gpu:
+        wait_for_turn()
+
+
+def package(channel: Channel, modules: list[str], torch: bool, gpu: bool) -> None:
     """Imports a package, and says which libraries it then has loaded."""
+    _start_as_a_job(channel, torch, gpu)
     for module in modules:
         channel.step("import", module)
         try:
             importlib.import_module(module)
         finally:
             channel.report(libraries=mapped_libraries())
+    channel.finish_at_once()
 
 
-def package_binary(channel: Channel, path: str, module: str | None, parents: list[str]) -> None:
-    """`module` is None for a plain library."""
-    for parent in parents:  # which may load what the binary needs
+def package_binaries(
+    channel: Channel,
+    binaries: list[tuple[str, str | None]],
+    modules: list[str],
+    torch: bool,
+    gpu: bool,
+) -> None:
+    """Loads each path in turn, as a module or, where its name is None, as a plain library."""
+    _start_as_a_job(channel, torch, gpu)
+    for parent in modules:  # which may load what the binaries need
         channel.step("import", parent)
         with contextlib.suppress(Exception):
             importlib.import_module(parent)
     channel.report(libraries=mapped_libraries())
-    channel.step("load")
-    if module is None:
-        ctypes.CDLL(path)
-    elif module not in sys.modules:
-        jit.import_file(module, path)
+    for number, (path, module) in enumerate(binaries, 1):
+        channel.step("load")
+        if module is None:
+            ctypes.CDLL(path)
+        elif module not in sys.modules:
+            jit.import_file(module, path)
+        channel.report(loaded=number)
+    channel.finish_at_once()

@@ -8,10 +8,11 @@ import sys
 from typing import Any
 
 from .channel import Channel, OpError
+from .gpu_turn import wait_for_turn
 from .mappings import mapped_libraries
 
 _NO_DEVICE = 100
-_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+_INTEGRATED, _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 18, 75, 76  # of CUdevice_attribute
 
 
 class _DriverError(Exception):
@@ -46,7 +47,12 @@ def _describe_device(cuda: ctypes.CDLL, index: int) -> dict[str, Any]:
         _integer(cuda, "cuDeviceGetAttribute", attribute, device)
         for attribute in (_CAPABILITY_MAJOR, _CAPABILITY_MINOR)
     ]
-    return {"name": _text(name.value), "capability": capability, "memory": memory.value}
+    return {
+        "name": _text(name.value),
+        "capability": capability,
+        "memory": memory.value,
+        "integrated": bool(_integer(cuda, "cuDeviceGetAttribute", _INTEGRATED, device)),
+    }
 
 
 def libcuda(channel: Channel, initialise: bool) -> None:
@@ -74,6 +80,7 @@ def libcuda(channel: Channel, initialise: bool) -> None:
 def pin_memory(channel: Channel, size: int) -> None:
     """As torch's pin_memory() does, without the seconds that importing torch takes."""
     channel.step("load")
+    wait_for_turn()
     cuda, context, memory = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
     try:
         _call(cuda, "cuInit", 0)
@@ -84,6 +91,22 @@ def pin_memory(channel: Channel, size: int) -> None:
         _call(cuda, "cuMemHostAlloc", ctypes.byref(memory), ctypes.c_size_t(size), 0)
     except _DriverError as error:
         raise OpError(error.args[1]) from error
+
+
+def _describe_with_nvml(index: int) -> dict[str, Any]:
+    import pynvml
+
+    handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+    gpu = {
+        "name": _text(pynvml.nvmlDeviceGetName(handle)),
+        "uuid": _text(pynvml.nvmlDeviceGetUUID(handle)),
+        "capability": pynvml.nvmlDeviceGetCudaComputeCapability(handle),
+    }
+    with contextlib.suppress(pynvml.NVMLError):  # refused under MIG and unified memory
+        gpu["memory"] = pynvml.nvmlDeviceGetMemoryInfo(handle).total
+    with contextlib.suppress(pynvml.NVMLError):  # most models have no MIG
+        gpu["mig"] = pynvml.nvmlDeviceGetMigMode(handle)[0] == pynvml.NVML_DEVICE_MIG_ENABLE
+    return gpu
 
 
 def nvml(channel: Channel) -> None:
@@ -98,18 +121,23 @@ def nvml(channel: Channel) -> None:
     try:
         pynvml.nvmlInit()
         channel.report(driver=_text(pynvml.nvmlSystemGetDriverVersion()))
-        gpus = []
-        for index in range(pynvml.nvmlDeviceGetCount()):
-            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-            gpu = {
-                "name": _text(pynvml.nvmlDeviceGetName(handle)),
-                "uuid": _text(pynvml.nvmlDeviceGetUUID(handle)),
-                "capability": pynvml.nvmlDeviceGetCudaComputeCapability(handle),
-            }
-            with contextlib.suppress(pynvml.NVMLError):  # refused under MIG and unified memory
-                gpu["memory"] = pynvml.nvmlDeviceGetMemoryInfo(handle).total
-            gpus.append(gpu)
-        channel.report(gpus=gpus)
+        count = pynvml.nvmlDeviceGetCount()
     except pynvml.NVMLError as error:
         if error.value != pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
-            channel.report(error=f"NVML: {error}")
+            no_driver = error.value == pynvml.NVML_ERROR_DRIVER_NOT_LOADED
+            channel.report(error=f"NVML: {error}", no_driver=no_driver)
+        return
+
+    # The count includes GPUs that a cgroup keeps from this job, and GPUs that have failed.
+    failed = (
+        pynvml.NVML_ERROR_GPU_IS_LOST,
+        pynvml.NVML_ERROR_RESET_REQUIRED,
+        pynvml.NVML_ERROR_UNKNOWN,
+    )
+    found: dict[str, list[Any]] = {"gpus": [], "lost": [], "refused": []}
+    for index in range(count):
+        try:
+            found["gpus"].append(_describe_with_nvml(index))
+        except pynvml.NVMLError as error:
+            found["lost" if error.value in failed else "refused"].append(f"GPU {index}: {error}")
+    channel.report(**found)

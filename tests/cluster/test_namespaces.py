@@ -13,7 +13,7 @@ from tests.support import needs
 from tests.support.libraries import DOUBLES
 from tests.support.machine import OPDOCTOR
 
-pytestmark = [namespaces, needs.compiler, needs.module("torch"), needs.no_gpu]
+pytestmark = [namespaces, needs.compiler, needs.module("torch")]
 JSON = ("--format", "json")
 # It also bounds each trial of a node's check, and all the nodes share this machine's cores.
 SOON = ("--timeout", "40")

@@ -1,6 +1,7 @@
 """The collective trial of `report --deep` and `check --config`."""
 
 import os
+import socket
 import sys
 from dataclasses import replace
 
@@ -21,7 +22,7 @@ from tests.support import needs
 from tests.support.libraries import DOUBLES
 from tests.support.machine import Machine
 
-pytestmark = [needs.compiler, needs.module("torch"), needs.no_gpu]
+pytestmark = [needs.compiler, needs.module("torch")]
 
 
 def test_a_deep_report_has_a_collective_and_the_optimizers_speed(tmp_path):
@@ -124,3 +125,15 @@ def test_on_a_double_of_nccl_the_setting_that_worked_is_offered(
     ]
     assert bool(remedies) == bool(verified)
     assert not verified or verified in " ".join([remedies[0].summary, *remedies[0].commands])
+
+
+@needs.module("deepspeed")
+def test_the_deepspeed_launcher_starts_it(tmp_path):
+    machine = Machine(tmp_path, sys.executable)
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+    launcher = ("deepspeed", "--num_accelerators=1", f"--master_port={port}", "--module")
+    options = ("--provider", "bundled", "--op", "cpu_lion")
+    finished = machine.execute(*launcher, "opdoctor", "cluster", *options)
+    assert "--local_rank=0" in finished.stdout + finished.stderr
+    assert (finished.returncode, "OK: " in finished.stdout) == (0, True), finished.stderr

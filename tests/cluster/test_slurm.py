@@ -1,6 +1,7 @@
 """A real Slurm of two nodes. It needs Debian's slurm-wlm and munge."""
 
 import os
+import re
 import time
 
 import pytest
@@ -29,6 +30,7 @@ SlurmdPidFile={folder}/%n.pid
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
+LaunchParameters=use_interactive_step
 ReturnToService=2
 SlurmdParameters=config_overrides
 NodeName=gpu[01-02] CPUs=2
@@ -63,3 +65,15 @@ def test_srun_gives_one_report_and_one_status(slurm, strictness, status):
     assert finished.stdout.count("warning shm-too-small on node 1 (gpu02)") == 1
     assert "passed on 2 ranks" in finished.stdout
     assert finished.returncode == status
+
+
+@needs.program("script")
+@pytest.mark.parametrize("shell", ["srun --nodes=2 --pty bash", "salloc --nodes=2"])
+def test_a_shell_on_one_of_the_nodes_is_told_how_to_start_them_all(slurm, shell):
+    def typed(line):
+        in_a_terminal = f"(sleep 5; echo '{line}; exit') | script -qec '{shell}' /dev/null"
+        return slurm[0].execute("bash", "-c", in_a_terminal, timeout=200).stdout
+
+    command = " ".join((*OPDOCTOR, "cluster", *QUICKLY))
+    srun = re.search("one of the job's 2 nodes.*`(srun .*) opdoctor cluster`", typed(command))[1]
+    assert "passed on 2 ranks" in typed(f"{srun} {command}")

@@ -10,7 +10,7 @@ import pytest
 from tests.support import faults, needs
 from tests.support.machine import OPDOCTOR, Report
 
-pytestmark = [needs.compiler, needs.no_gpu]
+pytestmark = needs.compiler
 
 
 def test_no_compiler_is_one_finding_that_blocks_every_op(machine):

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import faults, needs, processes
 
-pytestmark = [needs.compiler, needs.no_gpu]
+pytestmark = needs.compiler
 
 
 def kept(machine):

@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 from xml.etree import ElementTree
 
@@ -6,6 +7,7 @@ import pytest
 
 import opdoctor
 from tests.support import faults, needs
+from tests.support.hidden_gpu import NO_GPU
 
 pytestmark = needs.compiler
 
@@ -26,11 +28,10 @@ def test_a_healthy_machine_passes_and_an_unneeded_op_cannot_fail_it(machine):
     assert not machine.cache.exists()
 
 
-@needs.no_gpu
 def test_an_op_that_cannot_be_run_fails_unless_the_machine_only_builds(machine, toolkit_double):
     machine.env["CUDA_HOME"] = str(toolkit_double)
     check = machine.check("--accelerator", "cuda")
-    assert (check.status, check.errors) == (1, ["driver-missing"])
+    assert (check.status, check.errors) == (1, [NO_GPU])
     check = machine.check("--accelerator", "cuda", "--no-device")
     assert (check.status, check.needed) == (0, ["cpu_adam", "fused_adam"])
     assert machine.check("--accelerator", "xpu", "--op", "fused_adam").status == 1
@@ -105,10 +106,12 @@ def test_junit_and_github_carry_the_failure_as_text(machine):
 @needs.libaio
 def test_the_nvme_folder_gets_a_round_trip_and_keeps_no_file(machine):
     (drive := machine.folder / "my drive").mkdir()
+    try:
+        os.close(os.open(machine.folder / "probe", os.O_CREAT | os.O_WRONLY | os.O_DIRECT))
+    except OSError:
+        pytest.skip("needs a temporary folder with O_DIRECT")
     check = machine.check("--config", to_nvme(machine, drive))
     (folder,) = check.fact("swap_folders")
-    if folder["problem"] == "its file system has no O_DIRECT":
-        pytest.skip("needs a temporary folder with O_DIRECT")
     assert (check.status, check.needed, folder["round_trip"]) == (
         0,
         ["async_io"],
@@ -146,7 +149,6 @@ def test_a_low_memlock_is_found_by_locking(machine):
     assert "memlock-too-low" in machine.check("--config", config).alarms
 
 
-@needs.no_gpu
 def test_pinned_memory_is_tried_on_the_driver(gpu_double):
     options = (
         "--op",

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from tests.support import needs
+from tests.support.hidden_gpu import NO_GPU
 
-pytestmark = [needs.compiler, needs.no_gpu]
+pytestmark = needs.compiler
 CUDA = ("--accelerator", "cuda")
 
 
@@ -28,7 +29,7 @@ class TestRealNvcc:
         options = ("--op", "fused_adam", *CUDA, "--arch", "8.0")
         expecting_a_gpu = machine.report(*options)
         assert expecting_a_gpu.state("fused_adam") == ("no", None, "loaded")
-        assert expecting_a_gpu.finding("driver-missing")["severity"] == "warning"
+        assert expecting_a_gpu.finding(NO_GPU)["severity"] == "warning"
         only_building = machine.report(*options, "--no-device")
         assert only_building.state("fused_adam") == ("no", True, "loaded")
         assert only_building.errors == []
@@ -120,6 +121,7 @@ class TestGpuDouble:
 
     def test_a_gpu_whose_libcuda_is_missing(self, gpu_double, driver_double):
         (gpu_double.folder / "libnvidia-ml.so.1").symlink_to(driver_double / "libnvidia-ml.so.1")
+        (gpu_double.folder / "libcuda.so.1").touch()  # or the loader might go on to a real one
         gpu_double.env["LD_LIBRARY_PATH"] = str(gpu_double.folder)
         report = gpu_double.report("--quick")
         assert report.fact("nvidia")["state"] == "no-driver"

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import faults, needs
 
-pytestmark = [needs.compiler, needs.no_gpu]
+pytestmark = needs.compiler
 
 MODULE = """#include <Python.h>
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "fast_cuda", nullptr, -1};
@@ -81,7 +81,8 @@ def test_a_binary_for_another_torch(machine, site, abi, words):
     report, _ = examine(machine)
     assert report.errors == ["torch-abi-mismatch"]
     assert words in report.findings[0]["summary"]
-    assert "--no-cache-dir" in report.commands_for("torch-abi-mismatch")[0]
+    (remedy, *_) = report.finding("torch-abi-mismatch")["remedies"]
+    assert (remedy["commands"], "from where you got it" in remedy["summary"]) == ([], True)
 
 
 @pytest.fixture
@@ -108,7 +109,8 @@ def test_a_library_shadowed_through_the_library_path(machine, with_helper, sourc
     machine.env["LD_LIBRARY_PATH"] = f"{machine.folder}/:/usr/lib"
     report, _ = examine(machine)
     assert report.finding("library-shadowing")["severity"] == severity
-    assert report.commands_for("library-shadowing") == ["export LD_LIBRARY_PATH=/usr/lib"]
+    rest = report.fact("environment")["LD_LIBRARY_PATH"].removeprefix(f"{machine.folder}/:")
+    assert report.commands_for("library-shadowing") == [f"export LD_LIBRARY_PATH={rest}"]
 
 
 @needs.nvcc
@@ -155,3 +157,64 @@ def test_a_harmless_shadow_does_not_hide_the_real_cause(machine, site):
     link(site / "fast_cuda.so", MODULE + source, *flags)
     machine.python, machine.env["LD_LIBRARY_PATH"] = sys.executable, str(machine.folder)
     assert examine(machine)[0].errors == ["torch-abi-mismatch"]
+
+
+def cuda_module(machine, site, name, target):
+    toolkit = next(kit for kit in machine.report("--quick").fact("toolkits") if kit["selected"])
+    runtime = (*(f"-L{folder}" for folder in toolkit["library_dirs"]), "-lcudart_static")
+    (site / f"{name}.cu").write_text(KERNEL.format(name))
+    flags = ["-Xcompiler=-fPIC", f"-gencode=arch=compute_{target},code=sm_{target}"]
+    subprocess.run(["nvcc", *flags, "-c", f"{name}.cu"], cwd=site, check=True)
+    link(site / f"{name}.so", MODULE.replace("fast_cuda", name), site / f"{name}.o", *runtime)
+
+
+@needs.nvcc
+def test_a_module_for_hopper_alone_fails_a_package_only_if_nothing_else_serves(machine, site):
+    cuda_module(machine, site, "fast_cuda", "80")
+    cuda_module(machine, site, "fast_hopper", "90a")
+    with open(site / "fast_attn-2.0.dist-info/RECORD", "a") as record:
+        record.write("fast_hopper.so,,\n")
+
+    def verdict(imported, *options):
+        (site / "fast_attn/__init__.py").write_text(f"import {imported}")
+        report, package = examine(machine, *options)
+        return report.finding("kernel-arch-mismatch")["severity"], package["compatible"]
+
+    assert verdict("fast_cuda", "--arch", "8.0") == ("info", True)
+    assert verdict("fast_cuda, fast_hopper", "--arch", "8.0") == ("info", True)
+    assert verdict("fast_cuda", "--arch", "8.0", "--quick") == ("info", None)
+    assert verdict("fast_hopper", "--arch", "8.0") == ("error", False)
+    assert verdict("fast_cuda", "--arch", "7.5") == ("error", False)
+
+
+@needs.module("torch")
+def test_a_package_is_imported_in_a_process_that_can_still_start_cuda(machine, site):
+    link(site / "fast_cuda.so", MODULE)
+    # A fork would inherit this, and cpp_extension asks CUDA a question as it is imported.
+    (site / "fast_attn/__init__.py").write_text(
+        "import sys, torch\nassert 'torch.utils.cpp_extension' not in sys.modules\n"
+        "assert not torch.cuda._is_in_bad_fork()\nimport fast_cuda"
+    )
+    machine.python = sys.executable
+    report, package = examine(machine)
+    assert (package["compatible"], report.errors) == (True, [])
+
+
+def test_each_of_several_binaries_gets_its_own_verdict(machine, site):
+    for name, fault in (("fast_a", ""), ("fast_b", faults.SEGFAULT), ("fast_cuda", "")):
+        link(site / f"{name}.so", MODULE.replace("fast_cuda", name) + fault)
+    with open(site / "fast_attn-2.0.dist-info/RECORD", "a") as record:
+        record.write("fast_a.so,,\nfast_b.so,,\n")
+    verdicts = [(part["name"], part["compatible"]) for part in examine(machine)[1]["parts"]]
+    assert verdicts == [("fast_a", True), ("fast_b", False), ("fast_cuda", True)]
+
+
+@pytest.mark.parametrize(("installer", "errors"), [("conda", []), ("pip", ["binary-damaged"])])
+def test_a_file_that_only_record_lists_is_damage_unless_conda_never_shipped_it(
+    machine, site, installer, errors
+):
+    link(site / "fast_cuda.so", MODULE)
+    (site / "fast_attn-2.0.dist-info/INSTALLER").write_text(installer)
+    with open(site / "fast_attn-2.0.dist-info/RECORD", "a") as record:
+        record.write("fused_dense_lib.cpython-311-x86_64-linux-gnu.so,,\n")
+    assert examine(machine)[0].errors == errors

@@ -10,7 +10,7 @@ import pytest
 from tests.support import needs
 from tests.support.machine import OPDOCTOR, Report
 
-pytestmark = [needs.compiler, needs.no_gpu]
+pytestmark = needs.compiler
 
 
 def other_python(version):
@@ -89,12 +89,10 @@ def test_a_report_leaves_no_file_behind(machine):
     assert list(machine.folder.rglob("*")) == [machine.temp]
 
 
-@needs.program("clang++")
+@needs.clang_openmp
 def test_clang_works_too(machine):
     machine.env["CXX"] = "clang++"
     report = machine.report("--op", "cpu_adam")
-    if report.errors == ["openmp-missing"]:
-        pytest.skip("needs clang's OpenMP runtime")
     assert report.fact("compiler")["family"] == "clang"
     assert report.state("cpu_adam") == ("no", True, "ran")
 

@@ -53,6 +53,16 @@ def no_compiler_on_path(stack):
     stack.drop_from_path("c++")
 
 
+@fault("cxx-has-arguments", "g++ -O1", fixable=True)
+def compiler_with_a_flag_in_cxx(stack):
+    stack.env["CXX"] = "g++ -O1"
+
+
+@fault("cxx-has-arguments", "nice g++", marks=[pytest.mark.slow], fixable=True)
+def compiler_behind_a_launcher_as_with_ccache(stack):
+    stack.env["CXX"] = "nice g++"
+
+
 @fault("compiler-missing", "cc1plus")
 def gcc_without_its_cxx_part(stack):
     stack.hide(gcc_file("-print-prog-name=cc1plus"))

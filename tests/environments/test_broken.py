@@ -5,7 +5,7 @@ from opdoctor.explain import explain
 from tests.environments.broken import FAULTS
 from tests.support import needs
 
-pytestmark = [needs.compiler, needs.no_gpu]
+pytestmark = needs.compiler
 
 
 def first_cause_in_log(stack, status, output):

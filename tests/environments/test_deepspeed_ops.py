@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import faults, needs, processes
 
-pytestmark = [needs.compiler, needs.no_gpu]
+pytestmark = needs.compiler
 DEEP = ("--deep", "--op", "cpu_adam")
 
 

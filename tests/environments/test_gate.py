@@ -7,7 +7,7 @@ import pytest
 from tests.support import needs
 from tests.support.machine import Report
 
-pytestmark = [needs.compiler, needs.no_gpu]
+pytestmark = needs.compiler
 
 TRAINING = """
 import os, sys, torch, deepspeed

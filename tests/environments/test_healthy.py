@@ -10,7 +10,7 @@ import pytest
 from tests.environments.stacks import Stack, installed
 from tests.support import needs
 
-pytestmark = [needs.compiler, needs.no_gpu]
+pytestmark = needs.compiler
 slow = pytest.mark.slow
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import needs
 
-pytestmark = [needs.compiler, needs.no_gpu, pytest.mark.slow]
+pytestmark = [needs.compiler, pytest.mark.slow]
 
 FOR_CUDA = ("--accelerator", "cuda", "--arch", "8.0", "--no-device")
 conda = needs.program("micromamba")

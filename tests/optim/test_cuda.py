@@ -1,4 +1,4 @@
-"""CUDA parameters: on a GPU where there is one, and on doubles everywhere."""
+"""CUDA parameters, on doubles. tests/gpu has them on a real GPU."""
 
 import contextlib
 import ctypes
@@ -13,8 +13,7 @@ from opdoctor.model.arch import Arch
 from opdoctor.optim import KernelError, libraries, links, staging, state, tensors
 from opdoctor.workers import abi
 from tests.kernels.test_cuda_on_the_double import build
-from tests.optim.twins import DTYPES, LAYOUTS, Twins
-from tests.support import needs
+from tests.optim.twins import DTYPES, LAYOUTS, Twins, every_layout
 
 
 class StreamDouble:
@@ -55,10 +54,6 @@ def stream_double(copy_back, monkeypatch):
     link = functools.cache(lambda: links.CudaLink(types.SimpleNamespace(index=0)))
     monkeypatch.setattr(staging, "_link", lambda device: link())
     return stream
-
-
-def every_layout(dtype, shape=(21, 17), device="cpu"):
-    return [layout(torch.randn(shape).to(device, dtype)) for layout in LAYOUTS.values()]
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -110,18 +105,3 @@ def test_getting_the_copy_back_puts_no_second_process_on_the_gpu(
     monkeypatch.setenv("LD_LIBRARY_PATH", str(driver_double))
     monkeypatch.setenv("DOUBLE_CUDA_FAIL", "cudaSetDevice:46")  # as in exclusive compute mode
     assert libraries.copy_back(Arch(8, 0)).function("od_copy_back_run")
-
-
-@pytest.mark.gpu
-@needs.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA build of torch")
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
-def test_on_a_gpu_behind_slow_work_on_changing_streams(dtype):
-    twins = Twins("adamw", every_layout(dtype, (2500, 2001), "cuda"), lr=0.1, eps=1e-2)
-    torch.cuda.synchronize()
-    for layout in LAYOUTS:
-        with torch.cuda.stream(torch.cuda.Stream()):
-            torch.cuda._sleep(10**8)
-            twins.step(layout)
-            twins.assert_same()
-    assert all(kept.is_cpu for each in twins.ours.state.values() for kept in each.values())

@@ -41,6 +41,10 @@ LAYOUTS = {
 }
 
 
+def every_layout(dtype, shape=(21, 17), device="cpu"):
+    return [layout(torch.randn(shape).to(device, dtype)) for layout in LAYOUTS.values()]
+
+
 class Twins:
     def __init__(self, kind, params, **options):
         self.params = [param.requires_grad_() for param in params]

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.support import hidden_gpu
 from tests.support.needs import HAS_GPU, unshare_command
 from tests.support.schema import validated
 
@@ -69,7 +70,8 @@ class Report:
 
 
 class Machine:
-    def __init__(self, folder, python):
+    def __init__(self, folder, python, *, real_gpu=False):
+        """Without `real_gpu`, a GPU that this computer has is hidden from the commands."""
         self.folder, self.python = folder, str(python)
         self.cache, self.temp = folder / "cache", folder / "tmp"
         self.temp.mkdir()
@@ -80,8 +82,9 @@ class Machine:
             "TMPDIR": str(self.temp),
             "XDG_CACHE_HOME": str(self.cache),
         }
-        if HAS_GPU:  # the driver and toolkit may be found only through these
-            inherited = ("LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_VISIBLE_DEVICES")
+        self._hides_a_gpu = HAS_GPU and not real_gpu
+        if real_gpu:  # the driver, the toolkit and opdoctor may be found only through these
+            inherited = ("LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_VISIBLE_DEVICES", "PYTHONPATH")
             self.env.update({name: os.environ[name] for name in inherited if name in os.environ})
         self._prelude = []
         self._private_mounts = False
@@ -137,7 +140,8 @@ class Machine:
             self.shell(command)
 
     def command(self, *command):
-        script = "\n".join(["set -e", *self._prelude, 'exec "$@"'])
+        hiding = [hidden_gpu.line()] if self._hides_a_gpu else []
+        script = "\n".join(["set -e", *self._prelude, *hiding, 'exec "$@"'])
         namespace = unshare_command() if self._private_mounts else ()
         return [*namespace, "bash", "-c", script, "bash", *map(str, command)]
 

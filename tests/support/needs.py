@@ -26,6 +26,17 @@ def _succeeds(*command):
     )
 
 
+def command_that_works(*command):
+    return pytest.mark.skipif(
+        not _succeeds(*command), reason=f"needs `{' '.join(command)}` to work"
+    )
+
+
+def _clang_has_openmp():
+    command = ("clang++", "-fopenmp", "-shared", "-include", "omp.h", "-xc++", os.devnull)
+    return _succeeds(*command, "-o", os.devnull)
+
+
 @functools.cache
 def unshare_command():
     for flags in ("-m", "-rm"):
@@ -45,4 +56,4 @@ x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64
 libaio = pytest.mark.skipif(not HAS_LIBAIO, reason="needs libaio's headers")
 mounts = pytest.mark.skipif(not unshare_command(), reason="needs private mount namespaces")
 gpu = pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU")
-no_gpu = pytest.mark.skipif(HAS_GPU, reason="needs a machine with no GPU")
+clang_openmp = pytest.mark.skipif(not _clang_has_openmp(), reason="needs clang and its OpenMP")

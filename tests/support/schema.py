@@ -4,9 +4,7 @@ import functools
 import json
 import subprocess
 import sys
-
-from jsonschema import Draft7Validator
-from jsonschema.exceptions import best_match
+from importlib.util import find_spec
 
 KINDS = ("report", "cluster_report", "comparison", "cause_page", "cause_list")
 _TYPE_NAMES = {str: "string", int: "integer", bool: "boolean"}
@@ -67,13 +65,21 @@ def _undeclared(path, value):
             yield from _undeclared(f"{path}.{'*' if is_a_map else name}", item)
 
 
+def _check_with_jsonschema(document, kind):
+    from jsonschema import Draft7Validator
+    from jsonschema.exceptions import best_match
+
+    validator = Draft7Validator({**shipped(), "anyOf": [{"$ref": f"#/definitions/{kind}"}]})
+    error = best_match(validator.iter_errors(document))
+    assert error is None, f"{error.json_path}: {error.message[:300]}"
+
+
 def validated(document, kind="report"):
     """Returns the document if it fits the schema, and has no field that the schema leaves out.
 
     The shipped schema allows more fields, so that a program can check a later release with it.
     """
-    validator = Draft7Validator({**shipped(), "anyOf": [{"$ref": f"#/definitions/{kind}"}]})
-    error = best_match(validator.iter_errors(document))
-    assert error is None, f"{error.json_path}: {error.message[:300]}"
+    if find_spec("jsonschema"):  # tests/run installs it, and tests/gpu/run installs nothing
+        _check_with_jsonschema(document, kind)
     assert sorted(set(_undeclared(kind, document))) == [], "add these to the schema"
     return document

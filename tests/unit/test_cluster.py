@@ -19,6 +19,7 @@ from opdoctor.render.cluster import render_cluster
 RECORDED = Path(__file__).parents[1] / "samples/reports"
 SRUN = "SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_STEP_NUM_NODES=3 SLURM_STEP_NUM_TASKS=6 SLURM_STEP_NODELIST=a[08-09],b "
 TORCHRUN = "TORCHELASTIC_RUN_ID=x MASTER_ADDR=m MASTER_PORT=1 WORLD_SIZE=5 GROUP_WORLD_SIZE=2 GROUP_RANK=1 LOCAL_WORLD_SIZE=3 "
+POD = "PET_NNODES=2 PET_NPROC_PER_NODE=8 "  # from Kubeflow
 
 
 def launched(variables, **options):
@@ -56,6 +57,9 @@ def launched(variables, **options):
             {"nnodes": 4, "master_addr": "m", "master_port": 5},
             (4, 3, True, "m:5"),
         ),
+        (POD + "RANK=1 WORLD_SIZE=16 MASTER_ADDR=m MASTER_PORT=23456", {}, (2, 1, True, "m:23456")),
+        (POD + "PET_NODE_RANK=1 PET_MASTER_ADDR=p PET_MASTER_PORT=7", {}, (2, 1, True, "p:7")),
+        (POD + TORCHRUN + "RANK=3 LOCAL_RANK=1", {}, (2, 1, False, "m:1")),
         ("", {"nnodes": 1}, (1, 0, True, "127.0.0.1:29500")),
     ],
 )
@@ -69,6 +73,7 @@ def test_the_place_comes_from_the_launcher(variables, options, place):
     [
         ("", {}, "no launcher"),
         ("SLURM_JOB_ID=7 SLURM_PROCID=0 SLURM_NNODES=4", {}, "Start it with srun"),
+        ("SLURM_PROCID=0 SLURM_STEP_ID=4294967290 SLURM_NNODES=4", {}, "one of the job's 4 nodes"),
         ("", {"nnodes": 2}, "go together"),
         ("", {"nnodes": 2, "node_rank": 2}, "counted from 0"),
         ("", {"nnodes": 2, "node_rank": 1}, "--master-addr"),

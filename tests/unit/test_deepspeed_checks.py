@@ -3,11 +3,15 @@
 The GPU ops themselves run in tests/commands/test_real_gpu.py. Here doubles take their place.
 """
 
+import importlib.util
+import re
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from opdoctor.knowledge.deepspeed_releases import is_known_op
 from opdoctor.model.facts import Cpu, Memory
 from opdoctor.model.request import Request
 from opdoctor.trials.bench import Bench
@@ -112,3 +116,12 @@ def test_ninjas_commands_lose_only_their_inputs_and_outputs():
     assert (compile_command.source, compile_command.is_cuda) == ("/my env/a.cu", True)
     link = parse_command("c++ a.o b.cuda.o -shared -laio -o a.so")
     assert (link.program, link.flags) == (("c++",), (("-shared",), ("-laio",)))
+
+
+@needs.module("deepspeed")
+def test_every_op_of_the_installed_release_is_known():
+    folder = Path(importlib.util.find_spec("deepspeed").origin).parent / "ops/op_builder"
+    sources = "\n".join(path.read_text() for path in folder.glob("*.py"))
+    names = set(re.findall(r"^    NAME = ['\"](\w+)", sources, re.M))
+    assert len(names) > 15
+    assert sorted(name for name in names if not is_known_op(name)) == []

@@ -5,17 +5,19 @@ import re
 import shlex
 import subprocess
 import sys
+from importlib.metadata import requires
 from pathlib import Path
 from unittest import mock
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from packaging.requirements import Requirement
 
 from opdoctor import InputError
 from opdoctor.explain import explain
 from opdoctor.knowledge.signatures import signatures
-from opdoctor.logs.literals import finder, literals_of
+from opdoctor.logs.literals import finder, hyperscan_finder, literals_of
 from opdoctor.logs.reading import read_blocks
 from opdoctor.render.formats import render
 from tests.support import needs
@@ -63,8 +65,7 @@ def test_each_sample_gets_its_cause_first_with_its_lines_and_a_remedy(name):
     assert first.confirm.startswith("opdoctor ")
     for line in first.lines:
         assert re.findall(r"\w+", line.text)[-2:][0] in lines[line.number - 1]
-    if name.startswith("core--"):
-        assert set(entry["also"]) <= set(alarms(report))
+    assert set(entry["also"]) <= set(alarms(report))
 
 
 def each_line(change):
@@ -364,10 +365,12 @@ def test_any_splice_of_logs_is_explained_and_stays_text(explained, pieces):
 @given(st.binary(max_size=200))
 def test_any_bytes_give_a_report_or_one_line(explained, data):
     try:
-        outcome = render(explained(data), "text", None)
+        text = render(explained(data), "text", None)
     except InputError as error:
-        outcome = str(error)
-    assert outcome
+        assert re.fullmatch(r"\S+: it(s gzip data)? is (empty|binary|damaged).*", str(error))  # noqa: PT017
+    else:
+        assert text.startswith("NO FAULT: ")
+        assert text.replace("\n", "").isprintable()
 
 
 @settings(max_examples=300)
@@ -380,10 +383,17 @@ def test_the_quick_search_never_hides_a_match(data):
     assert any(literal in line for literal in literals_of(pattern))
 
 
+HAS_WHEELS = any(
+    r.name == "hyperscan" and r.marker.evaluate() for r in map(Requirement, requires("opdoctor"))
+)
+
+
+@pytest.mark.skipif(not HAS_WHEELS, reason="Hyperscan has no wheel for this system")
 @given(st.lists(st.binary(min_size=1, max_size=3), min_size=1, max_size=9), st.binary(), st.data())
 def test_literals_are_found_alike_with_and_without_hyperscan(literals, noise, data):
     block = noise + data.draw(st.sampled_from(literals)) + noise
     with mock.patch.dict(sys.modules, hyperscan=None):
         plainly = finder(literals)(block)
     assert plainly
-    assert finder(literals)(block) == plainly
+    assert hyperscan_finder(literals)(block) == plainly  # which raises if Hyperscan is broken
+    assert finder(literals).__qualname__ == hyperscan_finder(literals).__qualname__

@@ -11,6 +11,7 @@ from opdoctor.model.trial import Observations
 from opdoctor.rules.job.footprint import footprint
 from opdoctor.rules.job.ops import implied_ops
 from opdoctor.rules.verdict import judge
+from opdoctor.trials.collective import gpus_for_nccl
 from tests.support import needs
 from tests.unit.described import gpu_node, host, nvidia
 
@@ -199,3 +200,20 @@ def test_batch_sizes_must_multiply_out(total, steps, gpus, severity):
 )
 def test_slips_that_show_without_deepspeed(request_, findings):
     assert found(request_) == findings
+
+
+def test_a_gpu_that_shares_the_hosts_memory_counts_against_it():
+    def findings(integrated):
+        gpu = Gpu("GB10", Arch(8, 0), 120 * GIB, 0, integrated=integrated)
+        request = job(2, request={"params": 75 * 10**8}, offload_optimizer=CPU)
+        return found(request, ram=120, nvidia=replace(nvidia(), gpus=(gpu,)))
+
+    assert findings(integrated=False) == {"host-out-of-memory": "warning"}
+    assert findings(integrated=True) == {"host-out-of-memory": "error"}
+
+
+def test_nccl_is_tried_on_as_many_gpus_as_the_job_will_use():
+    request = job()
+    two = replace(request, config=replace(request.config, gpus=2))
+    counts = [gpus_for_nccl(node(r), r) for r in (request, two, replace(two, gpus=4))]
+    assert counts == [8, 2, 4]

@@ -89,11 +89,13 @@ OTHER_SHAPES = [
     "sk-proj-VALUE",
 ]
 # Every piece of six characters has a Q or a Z, which the text around it has not.
-values = st.lists(st.text(string.ascii_letters + string.digits, min_size=2, max_size=2), min_size=3, max_size=12).map(
-    lambda pairs: "Q7Z" + "".join(f"{pair}Z9Q" for pair in pairs)
-)
+values = st.lists(
+    st.text(string.ascii_letters + string.digits, min_size=2, max_size=2), min_size=3, max_size=12
+).map(lambda pairs: "Q7Z" + "".join(f"{pair}Z9Q" for pair in pairs))
 shapes = st.sampled_from(OTHER_SHAPES) | st.builds(
-    lambda setting, name: setting.replace("NAME", name), st.sampled_from(SETTINGS), st.sampled_from(NAMES)
+    lambda setting, name: setting.replace("NAME", name),
+    st.sampled_from(SETTINGS),
+    st.sampled_from(NAMES),
 )
 
 
@@ -148,7 +150,10 @@ def test_no_format_shows_a_secret_that_a_compiler_printed(shape, secret, distanc
     finding = Finding("op-build-failed", Severity.ERROR, output, "So.", evidence, (remedy,))
     report = Report("0", Depth.CHECK, Facts(compiler=absent(outcome.complaint)), (), (finding,))
     plan = replace(report, plan=Plan((PlanStep(output, (finding.id,), remedy),), "opdoctor check"))
-    nodes, findings = (Node(0, "n", NodeState.REPORTED),), (ClusterFinding(**vars(finding), nodes=(0,)),)
+    nodes, findings = (
+        (Node(0, "n", NodeState.REPORTED),),
+        (ClusterFinding(**vars(finding), nodes=(0,)),),
+    )
     cluster = ClusterReport("0", "srun", 0, nodes, (), (), {}, (), findings)
     comparison = Comparison("a", "b", (Difference("variables.CXX", "CXX", "c++", output, "So."),))
     for text in (
@@ -218,9 +223,18 @@ def test_two_hosts_stay_distinct_and_each_keeps_one_mask(pair, data):
 @pytest.mark.parametrize(
     ("text", "masked"),
     [
-        ("10.12.34.56<1> 10.12.34.57:22 10.12.34.56.", "<address-1><1> <address-2>:22 <address-1>."),
-        ("[fe80::1ff:fe23:4567:890a%ib0] ::ffff:172.16.0.9", "[<address-1>%ib0] ::ffff:<address-2>"),
-        (r"C:\Users\alice\x /home/bob/y alice_env", r"C:\Users\<user-1>\x /home/<user-2>/y <user-1>_env"),
+        (
+            "10.12.34.56<1> 10.12.34.57:22 10.12.34.56.",
+            "<address-1><1> <address-2>:22 <address-1>.",
+        ),
+        (
+            "[fe80::1ff:fe23:4567:890a%ib0] ::ffff:172.16.0.9",
+            "[<address-1>%ib0] ::ffff:<address-2>",
+        ),
+        (
+            r"C:\Users\alice\x /home/bob/y alice_env",
+            r"C:\Users\<user-1>\x /home/<user-2>/y <user-1>_env",
+        ),
         ("/home/adam/x cpu_adam Adam", "/home/<user-1>/x cpu_adam Adam"),
         ("127.0.0.1 0.0.0.0 localhost https://download.pytorch.org/whl/cu126", None),
         ("nvidia-cublas-cu12==12.4.5.8 nvidia-curand-cu12 10.3.5.147 libcublas.so.12.4.5.8", None),

@@ -6,6 +6,7 @@ import pytest
 
 from opdoctor.model.arch import Arch
 from opdoctor.model.facts import DeepSpeed, Facts, GpuState, Nvidia, absent, known
+from opdoctor.model.origin import Installer
 from opdoctor.model.report import Severity
 from opdoctor.model.request import Request
 from opdoctor.model.trial import Installed, Observations, Provider, Trial
@@ -132,7 +133,7 @@ BROKEN = [
     ("python-headers-missing", {"python_headers": absent("gone")}, "python3.10-dev"),
     (
         "ninja-missing",
-        {"ninja": absent("gone"), "packages": {"torch": "2"}},
+        {"ninja": absent("gone"), "installer": Installer(("uv", "pip"), ("--python", "p"))},
         "uv pip install --python",
     ),
     (
@@ -187,3 +188,63 @@ def test_an_nvcc_too_new_for_the_driver_spares_a_prebuilt_op():
     facts = gpu_node(toolkits=(toolkit("13.0"),))
     assert errors_with_deepspeeds(facts, installed=Installed.PREBUILT) == []
     assert errors_with_deepspeeds(facts) == ["driver-too-old"]
+
+
+@pytest.mark.parametrize(
+    ("code", "gpu", "cuda", "runs"),
+    [
+        ("8.0", "8.6", "12.6", True),
+        ("8.0", "8.7", "12.6", False),  # Orin
+        ("8.0", "8.7", "13.2", True),
+        ("8.0+PTX", "8.7", "12.6", True),
+        ("8.7", "8.9", "12.6", False),
+        ("10.1", "10.3", "12.8", False),  # Thor's code on a B300
+        ("10.1", "11.0", "13.0", True),
+        ("9.0a", "9.0", "12.6", True),
+        ("10.0a", "10.3", "13.0", False),
+        ("10.0f", "10.3", "13.0", True),
+    ],
+)
+def test_which_code_runs_on_which_gpu(code, gpu, cuda, runs):
+    assert Arch.parse(code).runs_on(Arch.parse(gpu), cuda) is runs
+
+
+def test_a_b300_under_cuda_12_8_is_not_given_thors_target():
+    facts = gpu_node(
+        torch=torch("2.8.0+cu128", "12.8", "9.0;10.0"),
+        toolkits=(toolkit("12.8"),),
+        nvidia=nvidia("10.3", "13.0"),
+    )
+    assert "LIST=10.0+PTX" in alarms(facts)["arch-unsupported-by-nvcc"]
+
+
+def test_a_family_target_is_nothing_that_torch_can_read():
+    facts = gpu_node(
+        torch=torch("2.9.1+cu130", "13.0", "10.0"),
+        toolkits=(toolkit("13.0"),),
+        nvidia=nvidia("10.0", "13.0"),
+        environment={"TORCH_CUDA_ARCH_LIST": "10.0f;12.0f"},
+    )
+    assert "LIST='10.0;12.0'" in alarms(facts)["arch-list-missing"]
+
+
+def test_a_gpu_that_no_build_of_this_torch_has_still_gets_advice():
+    found = alarms(gpu_node(torch=torch("2.6.0+cu124", "12.4"), nvidia=nvidia("12.0", "12.8")))
+    assert "Move to a release that does" in found["kernel-arch-mismatch"]
+
+
+def test_no_toolkit_is_advised_for_a_torch_that_the_driver_cannot_run():
+    found = alarms(gpu_node(torch=torch("2.14.1+cu130", "13.0"), nvidia=nvidia("8.0", "12.2")))
+    assert "/whl/cu126" in found["driver-too-old"]
+    assert "13.0" not in found["cuda-version-mismatch"]
+
+
+def test_a_drivers_cuda_that_was_never_released_is_rounded_down():
+    facts = gpu_node(torch=absent("no"), toolkits=absent("no"), nvidia=nvidia("8.0", "12.7"))
+    assert "cuda-version=12.6" in alarms(facts)["cuda-home-missing"]
+
+
+def test_inside_an_allocation_gpus_are_asked_for_with_the_job():
+    facts = gpu_node(host=host(slurm="job"), nvidia=Nvidia(GpuState.HIDDEN, nvidia().gpus))
+    advice = alarms(facts)["gpu-hidden"]
+    assert ("sbatch --gpus-per-node" in advice, "srun --gpus" in advice) == (True, False)

@@ -66,16 +66,19 @@ def footprint(facts: Facts, request: Request) -> Footprint | None:
     pinnable = {"offload_param": offloaded["offload_param"], "offload_optimizer": _FP32 * shard}
     pinned = gpus * sum(pinnable[o.key] for o in pins if o not in config.swaps)
 
-    gpu = None
+    gpu, in_the_same_pool = None, 0.0  # what an integrated GPU takes of the host's memory
     if facts.accelerator.value and facts.accelerator.value.name == "cpu":
         on_host, pinned = on_host + gpus * on_device, 0
     else:
         sizes = [gpu.memory for gpu in nvidia.visible if gpu.memory] if nvidia else []
         smallest = None if request.only_builds else min(sizes, default=None)
         gpu = Demand(round(on_device), round(on_device + fp32_grads), smallest)
+        if smallest and nvidia and any(each.integrated for each in nvidia.visible):
+            in_the_same_pool = gpus * on_device
     while_loading = 0 if _loads_in_shards(config) else _FP32 * request.params * gpus
     limit = memory.cgroup_limit or memory.total if memory and not request.only_builds else None
-    host = Demand(round(on_host), round(_HOST_MARGIN * max(on_host, while_loading)), limit)
+    likely = _HOST_MARGIN * max(on_host, while_loading)
+    host = Demand(round(on_host + in_the_same_pool), round(likely + in_the_same_pool), limit)
     # A node's ranks share its memory bandwidth, which is what limits the step.
     speed = facts.cpu_adam_speed.value
     stepped = gpus * shard * optimizer.ratio if optimizer else None

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from opdoctor.knowledge import config_keys
-from opdoctor.logs.excerpt import shortened
+from opdoctor.logs.excerpt import brief
 from opdoctor.model.config import AUTO, BATCH_KEYS, ZERO, Config
 from opdoctor.model.facts import Facts
 from opdoctor.model.report import Severity
@@ -35,9 +35,9 @@ Complaints = Mapping[str, tuple[str, str | None]]
 def _of_keys(cause: str, verb: str, keys: Complaints, severity: Severity) -> Iterator[Diagnosis]:
     if not keys:
         return
-    names = [shortened(key) for key in keys]
+    names = [brief(key) for key in keys]
     more = [f"{len(names) - _MOST_NAMED} more"] if len(names) > _MOST_NAMED else []
-    evidence = tuple(shortened(f"{key}: {why}") for key, (why, _) in keys.items())
+    evidence = tuple(brief(f"{key}: {why}") for key, (why, _) in keys.items())
     edits = [f"for {key}, {edit}" for key, (_, edit) in keys.items() if edit][:_MOST_NAMED]
     rest = [name for name, (_, edit) in zip(names, keys.values(), strict=True) if not edit]
     edits += [f"correct or remove {listed(rest[:_MOST_NAMED])}"] if rest else []

@@ -61,9 +61,7 @@ def _stall(tail: Sequence[Line]) -> tuple[Symptom, Line] | None:
         symptom = next((s for s, pattern in stalls if pattern.search(line.text)), None)
         if symptom or progress.search(line.text):
             is_last = symptom and symptom.means and unknown <= _MOST_UNKNOWN_LINES
-            return (
-                (symptom, replace(line, text=brief(line.text))) if symptom and is_last else None
-            )
+            return (symptom, replace(line, text=brief(line.text))) if symptom and is_last else None
         if _AFTERWARDS.search(line.text) or cancelled.search(line.text):
             unknown = 0
         elif not _SAYS_NOTHING.search(line.text):

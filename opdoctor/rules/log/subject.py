@@ -31,7 +31,7 @@ def _op(reading: Reading) -> str | None:
 def subject(reading: Reading, texts: Iterable[str]) -> dict[str, str]:
     """`texts` are the finding's own lines and frames."""
     text = "\n".join(texts)
-    named = ("installing", "port", "ssh_host")
+    named = ("requested", "port", "ssh_host")
     details = {name: value for name in named if (value := reading.value(name))}
     if root := reading.value("cache"):
         details["cache_root"] = root

@@ -1,0 +1,73 @@
+"""Copes with a user's limits on processes, threads and address space."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import re
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from opdoctor.errors import InputError
+
+T = TypeVar("T")
+
+_PATIENCE_SECONDS = 5
+_M_ARENA_MAX = -8  # from malloc.h
+# How compilers, shells, Python and OpenMP say it.
+_REFUSED_A_CHILD = re.compile(
+    r"(fork|spawn|retry|[Tt]hread creation failed|pthread_create failed[^:\n]*): "
+    r"Resource temporarily unavailable|can't start new thread|: Cannot fork$",
+    re.M,
+)
+
+
+class OutOfProcesses(InputError):
+    """opdoctor runs many things at once, so a failure for this reason says nothing about an op."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "no more processes or threads can be started here. Raise `ulimit -u`, or the "
+            "container's limit on pids: a job needs many too"
+        )
+
+
+def with_patience(start: Callable[[], T]) -> T:
+    """Calls `start` again while others end and make room. Raises OutOfProcesses."""
+    give_up = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            return start()
+        except (OSError, RuntimeError) as error:  # the second is from a thread
+            if isinstance(error, OSError) and error.errno != errno.EAGAIN:
+                raise
+            if time.monotonic() > give_up:
+                raise OutOfProcesses from error
+        time.sleep(0.02)
+
+
+def check_it_had_processes(output: str) -> None:
+    """Raises OutOfProcesses if that is why the command with this output failed."""
+    if _REFUSED_A_CHILD.search(output):
+        raise OutOfProcesses
+
+
+def make_threads_small() -> None:
+    """Each thread reserves about 70 MB of addresses, which soon meets a login node's `ulimit -v`.
+
+    Python can then hang while it starts one. This changes the whole process, so only the command
+    calls it, and not the Python API.
+    """
+    if sys.platform != "linux":
+        return
+    import resource
+
+    if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+        import ctypes
+
+        threading.stack_size(1 << 20)
+        with contextlib.suppress(AttributeError):  # only glibc has it
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)

@@ -1,0 +1,52 @@
+"""Look-ups in checks/distributions.toml. Names are canonical, as in `flash-attn`."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from opdoctor.knowledge.files import read
+from opdoctor.model import versions
+
+PYTORCH_INDEX = "https://download.pytorch.org/whl/"
+_RELEASE = r"\d+(\.\d+)*(\.post\d+)?"
+_PYTORCH_BUILD = re.compile(
+    rf"{_RELEASE}(?P<nightly>\.dev\d{{8}})?(\+(?P<tag>cpu|cu\d+|rocm\d+(\.\d+)+|xpu))?"
+)
+
+
+def _table(name: str) -> Any:
+    return read("distributions.toml")[name]
+
+
+def is_public(name: str) -> bool:
+    return name in _table("with_sources") or name in _table("without_sources")["names"]
+
+
+def is_published_build(name: str, version: str) -> bool:
+    """False for a version that only a vendor or a build from a checkout gives: 2.8.0a0+34c637."""
+    if name in _table("on_pytorchs_index")["names"]:
+        return bool(_PYTORCH_BUILD.fullmatch(version))
+    return bool(re.fullmatch(_RELEASE, version))
+
+
+def pytorch_index(version: str, tag: str | None = None) -> str | None:
+    """The index of that build, or of the same release with another tag. None for the default."""
+    build = _PYTORCH_BUILD.fullmatch(version)
+    if build is None or not (tag := tag or build["tag"]):
+        return None
+    return f"{PYTORCH_INDEX}{'nightly/' if build['nightly'] else ''}{tag}"
+
+
+def has_sources(name: str, version: str | None) -> bool:
+    """With no version, whether any release has."""
+    row = _table("with_sources").get(name)
+    return row is not None and (version is None or versions.within(version, row["since"]))
+
+
+def build_variables(name: str) -> list[str]:
+    return list(_table("with_sources").get(name, {}).get("variables", ()))
+
+
+def conda_name(name: str) -> str:
+    return str(_table("conda_names").get(name, name))

@@ -1,0 +1,236 @@
+"""Values for remedies: commands that reinstall, rebuild or upgrade an installed package.
+
+Each goes back to where the package came from. Where no command is safe, it raises NoSafeCommand,
+and the remedy is given in words.
+"""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from urllib.parse import unquote, urlsplit
+
+from packaging.utils import canonicalize_name
+
+from opdoctor.knowledge import distributions
+from opdoctor.model import versions
+from opdoctor.model.origin import Origin, Source
+from opdoctor.privacy.secrets import without_secrets
+from opdoctor.remedies.commands import conda, installer, pip_install
+from opdoctor.remedies.shell import Words, words
+from opdoctor.remedies.situation import NoSafeCommand, Situation, Value
+
+_OWN_COPIES = (Source.FOLDER, Source.EDITABLE, Source.UNRECORDED)
+_STALE_BUILD = "First remove the `build` folder in its sources, whose old files would be used again"
+
+
+def _origin(here: Situation, name: str) -> Origin:
+    """A package of which nothing else is known is taken to come from an index."""
+    if found := (here.facts.origins.value or {}).get(name):
+        return found
+    facts = {"torch": here.facts.torch.value, "deepspeed": here.facts.deepspeed.value}.get(name)
+    version = facts.version if facts and versions.release(facts.version) else None
+    return Origin(canonicalize_name(name), version, Source.INDEX)
+
+
+def _subject(here: Situation) -> Origin | None:
+    names = here.finding.details.get("ops", "").split()
+    return _origin(here, names[0]) if names else None
+
+
+def _named(origin: Origin) -> str:
+    return f"{origin.name} {origin.version}" if origin.version else origin.name
+
+
+def _why_not_from_an_index(origin: Origin) -> str | None:
+    name = _named(origin)
+    if origin.source is Source.CONDA:
+        return f"{name} came from conda, so make this change with conda, not with pip"
+    if origin.source is Source.SYSTEM:
+        return f"{name} is a system package, so make this change with the system's package manager"
+    if origin.source in _OWN_COPIES:
+        place = f" in {origin.location}" if origin.location else " in its sources"
+        return f"An install from an index would replace your own {name}. Make this change{place}"
+    if origin.source is Source.URL:
+        return f"Take the new build from where {name} came from, which is {origin.location}"
+    if not distributions.is_public(origin.name):
+        return (
+            f"Take {name} from where you got it. opdoctor does not know that name, and a public "
+            "index may have somebody else's package under it"
+        )
+    if origin.version and not distributions.is_published_build(origin.name, origin.version):
+        return (
+            f"{name} is a vendor's build or one from a checkout, which no public index has. Get "
+            "the new build the same way, such as with another tag of the container image"
+        )
+    if origin.target and not os.access(origin.target, os.W_OK):
+        return f"{name} is in a folder that you cannot write to. Ask the owner of {origin.target}"
+    return None
+
+
+def _insist_on_an_index(origin: Origin) -> None:
+    if reason := _why_not_from_an_index(origin):
+        raise NoSafeCommand(reason)
+
+
+def _pip(here: Situation, origin: Origin, *arguments: str) -> Words | None:
+    """pip would not otherwise touch a copy on PYTHONPATH, and would put a torch beside it."""
+    beside = ("--target", origin.target, "--upgrade", "--no-deps") if origin.target else ()
+    install = pip_install(here)
+    return words(install, *beside, *(a for a in arguments if a not in beside)) if install else None
+
+
+def _past_the_cache(here: Situation) -> tuple[str, ...]:
+    """The installer's cache would give back the very wheel that is at fault."""
+    found = installer(here)
+    no_cache = "--no-cache" if found and found.is_uv else "--no-cache-dir"
+    return "--force-reinstall", "--no-deps", no_cache
+
+
+def _pinned(here: Situation, origin: Origin) -> Words:
+    """The same release. Where a log does not tell which that is, the command looks it up."""
+    if origin.version:
+        index = distributions.pytorch_index(origin.version)
+        release = origin.version.partition("+")[0]
+        return words(f"{origin.name}=={release}", *(("--index-url", index) if index else ()))
+    python = here.facts.python.value.executable if here.facts.python.value else "python"
+    look_up = f'import importlib.metadata as m; print(m.version("{origin.name}"))'
+    return Words(f'{origin.name}=="$({words(python, "-c", look_up)})"')
+
+
+def _place_it_came_from(origin: Origin) -> str:
+    """The folder or URL, if it can still be installed from."""
+    location = origin.location or ""
+    path = unquote(urlsplit(location).path) if location.startswith("file://") else location
+    if path.startswith("/") and not os.path.exists(path):
+        raise NoSafeCommand(f"{_named(origin)} came from a place that is gone. Restore {path}")
+    if without_secrets(location) != location:
+        raise NoSafeCommand(f"{_named(origin)} came from a URL with credentials. Use that again")
+    return location
+
+
+def _with_conda(here: Situation, origin: Origin, action: str, *arguments: str) -> Words | None:
+    """Without -y, so that conda first shows what else it would change."""
+    python = here.facts.python.value
+    if not (python and origin.conda_package and origin.location):
+        return None
+    channel = ("-c", _place_it_came_from(origin))
+    return words(conda(here), action, "-p", python.prefix, *channel, *arguments)
+
+
+def _rebuild(here: Situation, origin: Origin) -> Words | None:
+    options = (*_past_the_cache(here), "--no-build-isolation")
+    is_a_wheel = urlsplit(origin.location or "").path.endswith(".whl")
+    if origin.source in (Source.FOLDER, Source.EDITABLE):
+        editable = ("-e",) if origin.source is Source.EDITABLE else ()
+        command = _pip(here, origin, *options, *editable, _place_it_came_from(origin))
+    elif origin.source is Source.URL and not is_a_wheel:
+        command = _pip(here, origin, *options, f"{origin.name} @ {_place_it_came_from(origin)}")
+    else:
+        _insist_on_an_index(origin)
+        if not distributions.has_sources(origin.name, origin.version):
+            torch = f"torch {here.facts.torch.value.version}" if here.facts.torch.value else "torch"
+            raise NoSafeCommand(
+                f"{_named(origin)} cannot be built from the index. Install its release for your "
+                f"{torch}, or follow its own instructions for building it"
+            )
+        command = _pip(here, origin, *options, "--no-binary", origin.name, _pinned(here, origin))
+    if command is None:
+        return None
+    whole = words(*distributions.build_variables(origin.name), command)
+    return whole.with_note(_STALE_BUILD) if origin.source in _OWN_COPIES else whole
+
+
+def _reinstall(here: Situation, origin: Origin, *options: str) -> Words | None:
+    if origin.source in (Source.FOLDER, Source.EDITABLE, Source.URL):
+        if (origin.location or "").endswith(".whl"):
+            return _pip(here, origin, *options, _place_it_came_from(origin))
+        if origin.name != "torch":  # whose build takes hours
+            return _rebuild(here, origin)
+    same_build = origin.conda_package or ""
+    if command := _with_conda(here, origin, "install", "--force-reinstall", same_build):
+        return command
+    _insist_on_an_index(origin)
+    return _pip(here, origin, *options, _pinned(here, origin))
+
+
+def _torch_origin(here: Situation) -> Origin:
+    """With the version that torch itself gives, whose tag names the build."""
+    origin, torch = _origin(here, "torch"), here.facts.torch.value
+    if origin.target:
+        raise NoSafeCommand(
+            f"PYTHONPATH supplies this torch, so make this change in {origin.target}"
+        )
+    if torch is None or not versions.release(torch.version):
+        return origin
+    is_untagged = torch.cuda and "+" not in torch.version and origin.source is Source.INDEX
+    if is_untagged and "torch" in (here.facts.origins.value or {}):
+        raise NoSafeCommand(
+            f"torch {torch.version} has CUDA and no tag such as +cu126, so it is not PyTorch's own "
+            "wheel. Use the index that you got it from"
+        )
+    return replace(origin, version=torch.version)
+
+
+def torch_with_cuda(here: Situation, cuda: str | None) -> Words | None:
+    """The same release as a build for that CUDA, in the words that follow `pip install`."""
+    origin = _torch_origin(here)
+    if origin.version is None:
+        return None
+    if reason := _why_not_from_an_index(origin):
+        raise NoSafeCommand(f"Its build for CUDA {cuda} would do. {reason}" if cuda else reason)
+    index = cuda and distributions.pytorch_index(origin.version, f"cu{cuda.replace('.', '')}")
+    release = origin.version.partition("+")[0]
+    return words(f"torch=={release}", *(("--index-url", index) if index else ()))
+
+
+def reinstall_torch(here: Situation) -> str | None:
+    """Together with its dependencies, which hold the CUDA libraries."""
+    origin = _torch_origin(here)
+    if origin.version is None and origin.source is Source.INDEX:
+        raise NoSafeCommand("Name the version that you have, and the index that it came from")
+    return _reinstall(here, origin, "--force-reinstall")
+
+
+def reinstall_package(here: Situation) -> str | None:
+    origin, torch = _subject(here), here.facts.torch.value
+    if origin is None:
+        return None
+    is_vendors = torch and not distributions.is_published_build("torch", torch.version)
+    if is_vendors and origin.source is Source.INDEX:
+        raise NoSafeCommand(
+            f"The index's wheel of {origin.name} is for another torch than this vendor's build. "
+            "Take it from where that torch came from"
+        )
+    return _reinstall(here, origin, *_past_the_cache(here))
+
+
+def rebuild_package(here: Situation) -> str | None:
+    origin = _subject(here)
+    return _rebuild(here, origin) if origin else None
+
+
+def rebuild_deepspeed(here: Situation) -> str | None:
+    return _rebuild(here, _origin(here, "deepspeed"))
+
+
+def upgrade_deepspeed(here: Situation) -> str | None:
+    origin = _origin(here, "deepspeed")
+    if command := _with_conda(here, origin, "update", "deepspeed"):
+        return command
+    _insist_on_an_index(origin)
+    return _pip(here, origin, "--upgrade", "deepspeed")
+
+
+def reinstall_deepspeed(here: Situation) -> str | None:
+    return _reinstall(here, _origin(here, "deepspeed"), *_past_the_cache(here))
+
+
+VALUES: tuple[Value, ...] = (
+    reinstall_torch,
+    reinstall_package,
+    rebuild_package,
+    rebuild_deepspeed,
+    upgrade_deepspeed,
+    reinstall_deepspeed,
+)
