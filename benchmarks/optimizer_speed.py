@@ -1,6 +1,6 @@
 """Times opdoctor.optim beside DeepSpeedCPUAdam, torch's fused AdamW and a plain streaming loop.
 
-python benchmarks/optimizer_speed.py [--avx2] [--rounds N] [--deepspeed-cache DIR]
+python benchmarks/optimizer_speed.py [--avx2] [--rounds N] [--deepspeed-cache DIR | --no-deepspeed]
 
 The contenders take turns in one process, and share the large tensors, since where those lie in
 memory changes a time by up to a fifth. Each figure is a median, and each ratio is the median of the
@@ -45,21 +45,24 @@ def parameters(count: int, length: int, dtype: str = "float32") -> list[Any]:
     return params
 
 
-def optimizers(avx2: bool) -> dict[str, Callable[[list[Any]], Any]]:
+def optimizers(avx2: bool, with_deepspeed: bool) -> dict[str, Callable[[list[Any]], Any]]:
     import torch
-    from deepspeed.ops.adam import DeepSpeedCPUAdam
-    from deepspeed.ops.op_builder import CPUAdamBuilder
 
     from opdoctor.optim import CPUAdamW
 
-    if avx2:
-        CPUAdamBuilder.simd_width = lambda self: "-D__AVX256__"
-        CPUAdamBuilder.cpu_arch = lambda self: "-march=haswell"
-    return {
+    makers: dict[str, Callable[[list[Any]], Any]] = {
         OURS: lambda params: CPUAdamW(params, **SETTINGS),
-        "DeepSpeed": lambda params: DeepSpeedCPUAdam(params, **SETTINGS),
         "torch": lambda params: torch.optim.AdamW(params, fused=True, **SETTINGS),
     }
+    if with_deepspeed:
+        from deepspeed.ops.adam import DeepSpeedCPUAdam
+        from deepspeed.ops.op_builder import CPUAdamBuilder
+
+        if avx2:
+            CPUAdamBuilder.simd_width = lambda self: "-D__AVX256__"
+            CPUAdamBuilder.cpu_arch = lambda self: "-march=haswell"
+        makers["DeepSpeed"] = lambda params: DeepSpeedCPUAdam(params, **SETTINGS)
+    return makers
 
 
 def streaming_loop(param: Any, folder: Path, avx2: bool) -> Step:
@@ -81,6 +84,23 @@ def with_conversions(make: Callable[[list[Any]], Any], model: Any, master: Any) 
         model.data.copy_(master.data)
 
     return step
+
+
+def on_the_gpu(makers: dict[str, Callable[[list[Any]], Any]], master: Any) -> dict[str, Step]:
+    """A bf16 parameter on the GPU. The peers copy through pinned memory, as ZeRO-Offload does."""
+    import torch
+
+    model = torch.randn(LARGE, dtype=torch.bfloat16, device="cuda", requires_grad=True)
+    model.grad = torch.randn_like(model)
+    pinned = master.detach().pin_memory().requires_grad_()
+    pinned.grad = master.grad.pin_memory()
+    steps = {name: with_conversions(make, model, pinned) for name, make in makers.items()}
+    steps[OURS] = makers[OURS]([model]).step
+
+    def and_wait(step: Step) -> Step:
+        return lambda: (step(), torch.cuda.synchronize())
+
+    return {name: and_wait(step) for name, step in steps.items()}
 
 
 def timed(step: Step) -> float:
@@ -127,18 +147,21 @@ def main() -> None:
     parser.add_argument("--avx2", action="store_true", help="hold every contender to AVX2")
     parser.add_argument("--rounds", type=int, default=41)
     parser.add_argument("--deepspeed-cache")
+    parser.add_argument("--no-deepspeed", action="store_true", help="leave it out")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(XDG_CACHE_HOME=folder, DS_ACCELERATOR="cpu")
         os.environ["TORCH_EXTENSIONS_DIR"] = options.deepspeed_cache or folder
         if options.avx2:
             os.environ.update(OPDOCTOR_CPU_VARIANT="avx2", ATEN_CPU_CAPABILITY="avx2")
-        makers = optimizers(options.avx2)
+        makers = optimizers(options.avx2, not options.no_deepspeed)
+        import torch
 
         makers["torch"](parameters(1, SMALL)).step()  # torch's lazy imports are nobody's build
         first = {
             name: [timed(lambda: makers[name](parameters(1, SMALL)).step())]  # noqa: B023
-            for name in (OURS, "DeepSpeed")
+            for name in makers
+            if name != "torch"
         }
         show(
             "First step from an empty cache",
@@ -154,6 +177,8 @@ def main() -> None:
         offload = {name: with_conversions(make, narrow, large) for name, make in makers.items()}
         offload[OURS] = makers[OURS]([narrow]).step
         race("The same with bf16 gradients and weights", offload, options.rounds)
+        if torch.cuda.is_available():
+            race("The same on the GPU", on_the_gpu(makers, large), options.rounds)
         steps = {name: make(parameters(MANY, SMALL)).step for name, make in makers.items()}
         race(f"{MANY} tensors of {SMALL}", steps, 5 * options.rounds)
         made = {name: make(parameters(MANY, SMALL)) for name, make in makers.items()}

@@ -1,0 +1,34 @@
+"""The optimizer with parameters on a real GPU."""
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from tests.optim.twins import DTYPES, LAYOUTS, Twins, every_layout
+from tests.support import needs
+
+pytestmark = [
+    *(pytest.mark.gpu, needs.gpu, needs.nvcc, needs.compiler),
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA build of torch"),
+    # With torch's copy in its place, the copy-back kernel would go untested.
+    pytest.mark.filterwarnings("error:.*torch will copy the weights back"),
+]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("optim-cache")))
+        yield
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_on_a_gpu_behind_slow_work_on_changing_streams(dtype):
+    twins = Twins("adamw", every_layout(dtype, (2500, 2001), "cuda"), lr=0.1, eps=1e-2)
+    torch.cuda.synchronize()
+    for layout in LAYOUTS:
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(10**8)
+            twins.step(layout)
+            twins.assert_same()
+    assert all(kept.is_cpu for each in twins.ours.state.values() for kept in each.values())
