@@ -96,7 +96,7 @@ def steps():
         _opdoctor(
             "report --package starts-cuda",
             60,
-            r"^ *starts-cuda .*\[OKAY\].*",
+            r"^ *starts-cuda\W+prebuilt +yes.*",
             *("--op", "cpu_adam", *BUNDLED),
             needs=("elftools",),
             first=BUILD_THE_PACKAGE,
