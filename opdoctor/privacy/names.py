@@ -23,18 +23,21 @@ _TOP_DOMAINS = (
     "com|org|net|edu|gov|mil|internal|local|localdomain|lan|corp|cluster|cloud"
     "|au|ca|ch|cn|de|es|eu|fi|fr|it|jp|kr|nl|se|sg|uk"
 )
+# Such as numpy.org, to which an error message points.
+_A_WEB_SITE = r"https?://[\w-]+\.(?!local|internal|lan|corp|cluster)[a-z]+(?![\w.:@-])"
 # These have no plain text to search a whole log for, so they are tried only on what is shown.
 _WHERE_SHOWN = (
     (USER, rf"(?<![\w./-])(?P<value>{_NAME})@[A-Za-z\d][\w-]*(?:\.\w|[:' ]|$)"),
     (HOST, rf"(?:^|[\s\['])[\w.-]{{1,40}}@(?P<value>{_NAME})(?:[:' ]|$)"),
-    (HOST, rf"\b[a-z]{{3,8}}://(?:[^\s/]{{0,200}}@)?(?P<value>{_NAME})"),
+    (HOST, r"\w@(?P<value>\d[\w.-]{1,120}):[~/]"),  # a prompt, as in a container
+    (HOST, rf"\b(?!{_A_WEB_SITE})[a-z]{{3,8}}://(?:[^\s/]{{0,200}}@)?(?P<value>{_NAME})"),
     (HOST, rf"(?<![\w./-])(?P<value>(?:[\w-]{{1,63}}\.){{2,8}}(?:{_TOP_DOMAINS}))(?!\.?[\w(])"),
     (HOST, r"\b(?P<value>ip(?:-\d{1,3}){4})\b"),
     (HOST, r"""["'](?P<value>[A-Za-z][\w.-]{1,120})["']: \[0[,\]]"""),  # DeepSpeed's world info
 )
 _ADDRESS = re.compile(
     r"(?<![\w.])(?:\d{1,3}\.){3}\d{1,3}(?![\w+-]|\.\w)"
-    r"|(?<![\w:])(?:[23][\da-f]{3}|f[c-e][\da-f]{2}):[\da-f:]{2,34}[\da-f](?!\w)"
+    r"|(?<!\w)(?:[23][\da-f]{3}|f[c-e][\da-f]{2}):[\da-f:]{2,34}[\da-f](?!\w)"
     r"|(?<![\w:])(?:[\da-f]{2}:){5}[\da-f]{2}(?![\w:])",
     re.I,
 )
@@ -55,12 +58,13 @@ def patterns_for_logs() -> list[tuple[str, str]]:
 def _is_private(name: str) -> bool:
     table, lower = read("names.toml"), name.lower()
     is_public = f".{lower}".endswith(tuple(f".{domain}" for domain in table["public_domains"]))
-    is_a_number = re.fullmatch(r"[\d.]*", name)  # addresses are found by their own shape
-    return len(name) > 1 and not (is_a_number or is_public or lower in table["anonymous"])
+    # Addresses are found by their own shape, and a web page is nobody's name.
+    is_other = re.fullmatch(r"[\d.]*|(www|docs)\..*|.*\.html", lower)
+    return len(name) > 1 and not (is_other or is_public or lower in table["anonymous"])
 
 
 def names_from(kind: str, value: str) -> list[Name]:
-    names = (name.strip(".-") for name in value.split(","))
+    names = (name.partition(":")[0].strip(".-") for name in re.split("[,@]", value))
     return [(kind, name) for name in names if _is_private(name)]
 
 
@@ -93,7 +97,10 @@ def _is_an_address(match: re.Match[str]) -> bool:
     except ValueError:
         return match[0].count(":") == 5  # of a network card
     before = match.string[max(0, match.start() - 60) : match.start()]
-    is_a_version = address.version == 4 and _BEFORE_A_VERSION.search(before)
+    is_a_version = address.version == 4 and (
+        _BEFORE_A_VERSION.search(before)
+        or (match[0][1] == "." and re.search(r"[a-z][\w.-]* {2,}$", before))  # as in `pip list`
+    )
     return not (address.is_loopback or address.is_unspecified or is_a_version)
 
 
@@ -134,6 +141,7 @@ class NameMasks:
                 self._names[short] = names[0] if len(names) == 1 else (HOST, short)
 
     def _mask(self, name: Name) -> str:
+        name = name[0], name[1].lower()  # pip prints Windows' folders in lower case
         if name not in self._masks:
             self._counts[name[0]] += 1
             self._masks[name] = f"<{name[0]}-{self._counts[name[0]]}>"

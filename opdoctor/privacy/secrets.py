@@ -100,6 +100,8 @@ def _looks_random(value: str) -> bool:
 
 
 def _is_secret(holds: _Holds, value: str) -> bool:
+    if re.fullmatch("[A-Z]+(_[A-Z]+)+", value) and _what_it_holds(value):  # a name in source code
+        return False
     if _NO_VALUE.fullmatch(value):
         return False
     if holds is _Holds.TOKEN:

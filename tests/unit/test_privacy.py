@@ -174,6 +174,7 @@ def test_no_format_shows_a_secret_that_a_compiler_printed(shape, secret, distanc
         "eos_token='<|endoftext|>', pad_token=<pad>, --tokenizer_name meta-llama/Llama-3.1-8B",
         "use_auth_token=True, hub_token=<HUB_TOKEN>, token=None, --use_auth_token --bf16",
         "TOKENIZERS_PARALLELISM=false PWD=/opt/run tiktoken==0.7.0 export HF_TOKEN=$HF_TOKEN",
+        "Model(use_auth_token=HF_TOKEN, x=1)",
         "error: expected ';' before '}' token",
         "Permission denied (publickey,password).",
         "KeyError: 'model.layers.0.self_attn.q_proj.weight'",
@@ -207,6 +208,11 @@ NODE_LINES = [
     "init_method=tcp://HOST:29500",
     "WORLD INFO DICT: {'HOST': [0, 1]}",
     "(base) root@HOST:~$ nvidia-smi",
+    "srun: error: Task launch for 36.0 failed on node HOST: Invalid job credential",
+    "HOST:158:159 [1] include/socket.h:196 WARN Connection closed",
+    "mpirun -np 8 -H HOST:4 python train.py",
+    "deepspeed --include HOST:0,1 train.py",
+    "[1,12]<stderr>:[HOST:17086] *** Process received signal ***",
 ]
 hosts = st.from_regex(r"q[a-z]{2,6}-?[0-9]{1,3}(\.[a-z]{3,6}\.(edu|internal))?", fullmatch=True)
 
@@ -235,6 +241,17 @@ def test_two_hosts_stay_distinct_and_each_keeps_one_mask(pair, data):
             r"C:\Users\alice\x /home/bob/y alice_env",
             r"C:\Users\<user-1>\x /home/<user-2>/y <user-1>_env",
         ),
+        ("Using [1]eth0:2001:db8:1:2:0:3:4:5<0>", "Using [1]eth0:<address-1><0>"),
+        (r"C:\Users\QAl c:\users\qal", r"C:\Users\<user-1> c:\users\<user-1>"),
+        ("root@12ab34cd56ef:/data#", "root@<host-1>:/data#"),
+        ("--world_info=eyIxMC4wLjAuOSI6IFswXX0= -u", "--world_info=<host-1> -u"),
+        (
+            "Currently logged in as: qal (qteam) https://wandb.ai/qteam/p/runs/1",
+            "Currently logged in as: <user-1> (<user-2>) https://wandb.ai/<user-2>/p/runs/1",
+        ),
+        ("http://qbox.local/ https://qbox2:8080/", "http://<host-1>/ https://<host-2>:8080/"),
+        ("https://numpy.org/user/importerror.html https://docs.ray.io/en site/numpy/ray", None),
+        ("opencv-python    4.11.0.86 /mnt/deepspeed/.cache/x", None),
         ("/home/adam/x cpu_adam Adam", "/home/<user-1>/x cpu_adam Adam"),
         ("127.0.0.1 0.0.0.0 localhost https://download.pytorch.org/whl/cu126", None),
         ("nvidia-cublas-cu12==12.4.5.8 nvidia-curand-cu12 10.3.5.147 libcublas.so.12.4.5.8", None),
