@@ -87,14 +87,24 @@ def with_conversions(make: Callable[[list[Any]], Any], model: Any, master: Any) 
 
 
 def on_the_gpu(makers: dict[str, Callable[[list[Any]], Any]], master: Any) -> dict[str, Step]:
-    """A bf16 parameter on the GPU. The peers copy through pinned memory, as ZeRO-Offload does."""
+    """A bf16 parameter on the GPU. The peers copy fp32 values through pinned memory."""
     import torch
 
     model = torch.randn(LARGE, dtype=torch.bfloat16, device="cuda", requires_grad=True)
     model.grad = torch.randn_like(model)
     pinned = master.detach().pin_memory().requires_grad_()
     pinned.grad = master.grad.pin_memory()
-    steps = {name: with_conversions(make, model, pinned) for name, make in makers.items()}
+
+    def offloaded(optimizer: Any) -> Step:
+        # Converted on the GPU: a copy that also converts would go through pageable memory.
+        def step() -> None:
+            pinned.grad.copy_(model.grad.float())
+            optimizer.step()
+            model.data.copy_(pinned.data.to("cuda", non_blocking=True))
+
+        return step
+
+    steps = {name: offloaded(make([pinned])) for name, make in makers.items()}
     steps[OURS] = makers[OURS]([model]).step
 
     def and_wait(step: Step) -> Step:

@@ -21,7 +21,7 @@ from opdoctor.privacy.secrets import shortened
 _LONGEST_LINE = 360
 _MOST_FRAMES = 12
 _MANY = 64
-_LISTS = ("gpu", "interpreter", "op", "op_row")  # of other facts, only the first counts
+_LISTS = ("gpu", "interpreter", "op", "op_row", "requested")  # of the rest, the first counts
 # Linux's numbers, whatever this machine's are.
 _SIGNALS = {4: "SIGILL", 6: "SIGABRT", 7: "SIGBUS", 9: "SIGKILL", 11: "SIGSEGV"}
 _SIGNAL_WORDS = {"ill": 4, "abo": 6, "bus": 7, "kil": 9, "seg": 11, "acc": 11}

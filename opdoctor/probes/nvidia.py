@@ -80,11 +80,13 @@ def _error_of(reply: Reply, library: str) -> str | None:
 def _hides_every_gpu(setting: str | None, nvml: Reply) -> bool:
     if setting is None:
         return False
+    names_a_gpu = re.match(r"\s*(\d|GPU-|MIG-)", setting)
+    if names_a_gpu and nvml.data.get("lost"):  # which may be the very one that it names
+        return False
     if uuids := [gpu["uuid"] for gpu in nvml.data.get("gpus", ())]:
         return not visible_positions(setting, uuids)
     if not (nvml.data or nvml.failure):  # with no NVML to ask, the variable is the likely reason
         return True
-    names_a_gpu = re.match(r"\s*(\d|GPU-|MIG-)", setting)
     return not names_a_gpu and bool(nvml.data.get("lost") or "gpus" not in nvml.data)
 
 

@@ -149,6 +149,22 @@ def _filled(template: RemedyTemplate, here: Situation) -> Remedy:
         return replace(in_words, summary=f"{in_words.summary}. {instead}")
 
 
+def _for_each_package(template: RemedyTemplate, here: Situation) -> Remedy:
+    """One finding can concern several packages, each of which came from a place of its own."""
+    details = here.finding.details
+    names = details.get("ops", "").split() if details.get("provider") == "package" else []
+    findings = [replace(here.finding, details={**details, "ops": name}) for name in names]
+    first, *others = (
+        _filled(template, replace(here, finding=f)) for f in findings or [here.finding]
+    )
+    if not others:
+        return first
+    sentences = (s for remedy in (first, *others) for s in remedy.summary.split(". "))
+    added = (line for remedy in others for line in remedy.commands if line not in first.commands)
+    summary = ". ".join(dict.fromkeys(sentences))
+    return replace(first, summary=summary, commands=(*first.commands, *added))
+
+
 def _remedy(template: RemedyTemplate, here: Situation) -> Remedy | None:
     on_windows = CONDITIONS["windows"](here)
     # A log seldom shows whether it comes from a container, so those remedies are offered too.
@@ -157,7 +173,7 @@ def _remedy(template: RemedyTemplate, here: Situation) -> Remedy | None:
     if not applies or any(CONDITIONS[name](here) for name in template.unless):
         return None
     try:
-        remedy = _filled(template, here)
+        remedy = _for_each_package(template, here)
     except _NotHere:
         return None
     return windows.for_windows(remedy) if on_windows else remedy

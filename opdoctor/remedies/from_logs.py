@@ -10,7 +10,7 @@ from opdoctor.model.arch import Arch
 from opdoctor.model.facts import Facts, Host, Python, known
 from opdoctor.remedies import cuda_releases
 from opdoctor.remedies.shell import HOME, Words, words
-from opdoctor.remedies.situation import Situation, Value
+from opdoctor.remedies.situation import NoSafeCommand, Situation, Value
 
 
 def with_defaults(facts: Facts) -> Facts:
@@ -96,7 +96,7 @@ def older_arch(here: Situation) -> str | None:
 
 
 def torch_for_toolkit(here: Situation) -> str | None:
-    """With torch's version unknown, pip takes the newest that has such a build."""
+    """With torch's version unknown there is no command: pip would take another release."""
     torch, nvcc = here.facts.torch.value, (here.facts.toolkit and here.facts.toolkit.version) or ""
     builds = [
         b for b in torch_releases.all_cuda_builds() if versions.major(b) == versions.major(nvcc)
@@ -104,7 +104,8 @@ def torch_for_toolkit(here: Situation) -> str | None:
     if (torch and versions.release(torch.version)) or not builds:
         return cuda_releases.torch_for_toolkit(here)
     older = [build for build in builds if versions.release(build) <= versions.release(nvcc)]
-    return words("torch", "--index-url", cuda_releases.torch_index((older or builds[:1])[-1]))
+    index = cuda_releases.torch_index((older or builds[:1])[-1])
+    raise NoSafeCommand(f"If your torch came from pip, install the same version from {index}")
 
 
 def build_variables(here: Situation) -> str:

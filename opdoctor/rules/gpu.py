@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import takewhile
 
 from opdoctor.logs.signatures import sightings
 from opdoctor.model import versions
@@ -137,24 +138,44 @@ def _what_keeps_gpus_away(nvidia: Nvidia) -> dict[str, str]:
     return next(({"gpu": reason} for reason, holds in reasons.items() if holds), {})
 
 
+def _gpus_due(setting: str | None, listed_gpus: int) -> int:
+    """How many of the driver's GPUs the job should get. CUDA stops at an entry that names none."""
+    if setting is None:
+        return listed_gpus
+    numbers = set(map(str, range(listed_gpus)))
+    entries = map(str.strip, setting.split(","))
+    named = takewhile(lambda entry: entry in numbers or entry.startswith("GPU-"), entries)
+    return min(len(set(named)), listed_gpus)
+
+
 def missing_gpus(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     """CUDA works, but without some of the node's GPUs. No trial on the others disproves that."""
     nvidia, setting = facts.nvidia.value, facts.variable("CUDA_VISIBLE_DEVICES")
     if nvidia is None or nvidia.state is not GpuState.READY or not _gpu_matters(facts, request):
         return
-    seen, listed_gpus = len(nvidia.visible), len(nvidia.gpus) + len(nvidia.lost)
+    seen, due = len(nvidia.visible), _gpus_due(setting, len(nvidia.gpus) + len(nvidia.lost))
     on_slices = any(gpu.is_mig_slice for gpu in nvidia.visible)
     if nvidia.lost:
         summary = f"A GPU has failed, and CUDA has {seen} left. NVML says of {nvidia.lost[0]}"
-    elif setting is None and seen < listed_gpus and not on_slices:
+    elif seen < due and not on_slices:
         mode = ", with MIG turned on" if nvidia.mig_mode else ""
-        summary = f"CUDA finds only {seen} of the {listed_gpus} GPUs that the driver lists{mode}"
+        source = "the driver lists" if setting is None else "CUDA_VISIBLE_DEVICES names"
+        summary = f"CUDA finds only {seen} of the {due} GPUs that {source}{mode}"
     else:
         return
-    has_its_share = setting is not None and seen >= len(setting.split(","))
-    severity = Severity.WARNING if has_its_share else _severity_of_missing_gpus(facts)
+    severity = Severity.WARNING if seen >= due else _severity_of_missing_gpus(facts)
     details = _what_keeps_gpus_away(nvidia)
     yield Diagnosis("gpu-unavailable", summary, nvidia.lost[1:], details, otherwise=severity)
+
+
+def too_few_gpus(facts: Facts, request: Request) -> Iterator[Diagnosis]:
+    """A report may be sizing a job for another machine. A check vouches for this one."""
+    nvidia, asked = facts.nvidia.value, request.gpus or (request.config and request.config.gpus)
+    visible = nvidia.visible if nvidia and facts.on_cuda and not request.only_builds else ()
+    if asked and 0 < len(visible) < asked and not visible[0].is_mig_slice:
+        summary = f"The job would use {asked} GPUs on each node, and CUDA has {len(visible)} here"
+        severity = Severity.ERROR if request.depth is Depth.CHECK else Severity.WARNING
+        yield Diagnosis("too-few-gpus", summary, otherwise=severity)
 
 
 def mig_slices(facts: Facts, request: Request) -> Iterator[Diagnosis]:
@@ -233,6 +254,7 @@ RULES = (
     no_device,
     driver,
     missing_gpus,
+    too_few_gpus,
     mig_slices,
     code_for_the_gpus,
 )

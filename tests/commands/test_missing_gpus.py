@@ -39,6 +39,28 @@ def test_slurms_variable_is_not_blamed_for_gpus_that_cuda_cannot_see(gpu_double)
     assert node.report(*ON_THE_CPU).alarms == ["gpu-unavailable"]
 
 
+@pytest.mark.parametrize(
+    ("last_gpu", "setting", "words"),
+    [
+        (15, "7", "lost"),
+        (15, "GPU-8", "lost"),
+        (15, "6,7", "lost"),
+        (0, "0,1,2,3,4,5,6,7", "only 7 of the 8"),
+    ],
+)
+def test_the_variable_does_not_excuse_a_gpu_that_it_names(gpu_double, last_gpu, setting, words):
+    node = with_driver(gpu_double, f"GPUS=8 LAST_GPU={last_gpu}")
+    node.env["CUDA_VISIBLE_DEVICES"] = setting
+    check = node.check(*ON_THE_CPU)
+    assert (check.status, check.alarms) == (1, ["gpu-unavailable"])
+    assert words in check.text_of("gpu-unavailable")
+
+
+def test_the_variable_may_name_more_gpus_than_the_node_has(gpu_double):
+    gpu_double.env.update(DOUBLE_GPUS="2", CUDA_VISIBLE_DEVICES="0,1,2,3")
+    assert gpu_double.report("--quick").alarms == []
+
+
 def test_a_lost_gpu_that_is_not_the_jobs_is_a_warning(gpu_double):
     node = with_driver(gpu_double, "GPUS=8 LAST_GPU=15")
     node.env["CUDA_VISIBLE_DEVICES"] = "0,1"
@@ -56,6 +78,14 @@ def test_a_node_that_gives_the_job_its_share_is_quiet(gpu_double, settings, visi
     report = with_driver(gpu_double, settings).report(*depth)
     assert report.alarms == []
     assert sum(gpu["index"] is not None for gpu in report.fact("nvidia")["gpus"]) == visible
+
+
+def test_a_job_that_asks_for_more_gpus_than_it_can_see(gpu_double):
+    node = with_driver(gpu_double, "GPUS=4")
+    assert node.check(*ON_THE_CPU, "--gpus", "8").errors == ["too-few-gpus"]
+    assert node.report("--quick", "--gpus", "8").finding("too-few-gpus")["severity"] == "warning"
+    assert node.report("--quick", "--gpus", "4").alarms == []
+    assert node.report("--quick", "--gpus", "8", "--no-device").alarms == []
 
 
 def test_several_ranks_on_mig_slices(gpu_double):

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from importlib.metadata import distributions
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -31,14 +32,17 @@ INSIDE_PIP = ("distro", "packaging", "platformdirs", "tomli")
 
 def fetch():
     """Downloads every package that may be missing. Returns pip's exit status."""
+    if not find_spec("pip"):
+        sys.exit("--fetch needs pip. Set PYTHON to an interpreter of the same version that has it.")
     names = [*FOR_OPDOCTOR.values(), *FOR_SOME_STEPS.values()]
     download = [sys.executable, "-m", "pip", "download", "--only-binary=:all:", "-d", WHEELS]
     return subprocess.run([*download, *names]).returncode
 
 
-def _from_wheels(package, folder):
-    source = ("--no-index", "--find-links", WHEELS, "--target", folder)
-    subprocess.run([sys.executable, "-m", "pip", "install", *source, package], capture_output=True)
+def _unpack_missing_wheels(folder):
+    for wheel in WHEELS.glob("*.whl"):
+        if not any(distributions(name=wheel.name.partition("-")[0])):
+            shutil.unpack_archive(wheel, folder, "zip")
 
 
 def _from_inside_pip(module, folder):
@@ -54,11 +58,10 @@ def _from_inside_pip(module, folder):
 def supply(folder):
     """Puts what it can find into the folder. Returns the packages still missing, by module."""
     missing = {}
+    _unpack_missing_wheels(folder)
     for module, package in {**FOR_OPDOCTOR, **FOR_SOME_STEPS}.items():
         if find_spec(module):
             continue
-        if WHEELS.is_dir() and not any(folder.glob(f"{module}*")):
-            _from_wheels(package, folder)
         if module in INSIDE_PIP and not any(folder.glob(f"{module}*")):
             _from_inside_pip(module, folder)
         if not any(folder.glob(f"{module}*")):

@@ -111,6 +111,8 @@ def _run_in(folder, anyway):
         "XDG_CACHE_HOME": str(folder / "cache"),
         "TORCH_EXTENSIONS_DIR": str(folder / "torch_extensions"),
     }
+    toolkit = os.environ.get("CUDA_HOME", "/usr/local/cuda")
+    environment["PATH"] += f"{os.pathsep}{toolkit}/bin"  # the tests look for nvcc only there
     for name in ("VIRTUAL_ENV", "CONDA_PREFIX"):  # or opdoctor would examine that environment
         if os.path.realpath(environment.get(name, sys.prefix)) != os.path.realpath(sys.prefix):
             del environment[name]

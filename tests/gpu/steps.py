@@ -84,14 +84,14 @@ def steps():
             (*pytest, "--tb=short", ROOT / "tests/gpu"),
             210,
             r"^\d+ passed(, \d+ (deselected|warnings?))* in",
-            ("pytest", "hypothesis"),
+            ("pytest", "hypothesis", "pynvml"),
         ),
         Step(
             "the optimizer's benchmark", (*benchmark, "--rounds=5"), 120, "on the GPU", in_full=True
         ),
         _opdoctor("build cpu_adam fused_adam", 60, "^OK: .*", *BUNDLED),
         _opdoctor("check --config offload.json --params 100M", 90, "^OK: .*", *BUNDLED),
-        _opdoctor("cluster --nnodes 1", 90, ".*nccl.* passed.*", port, *BUNDLED),
+        _opdoctor("cluster --nnodes 1", 90, ".*NCCL .* passed on.*", port, *BUNDLED),
         _opdoctor("fix --suggest", 60, r"^[A-Z]+: .*", *BUNDLED),
         _opdoctor(
             "report --package starts-cuda",

@@ -24,7 +24,15 @@ def test_both_cuda_ops_run_and_match_the_reference(machine):
 
 
 def test_nvml_and_libcuda_agree_on_the_gpus(machine):
-    quick, full = (machine.report(*flags).fact("nvidia") for flags in (["--quick"], []))
+    reports = [machine.report(*flags) for flags in (["--quick"], [])]
+    quick, full = (report.fact("nvidia") for report in reports)
+    # With mixed models, MIG or shared memory, --quick asks libcuda too.
+    gpus = full["gpus"]
+    if all(
+        g["name"] == gpus[0]["name"] and "MIG" not in g["name"] and not g["integrated"]
+        for g in gpus
+    ):
+        assert reports[0].json["facts"]["nvidia"]["source"] == "NVML and the PCI bus"
     assert quick["state"] == full["state"] == "ready"
     assert [g["capability"] for g in quick["gpus"]] == [g["capability"] for g in full["gpus"]]
 

@@ -25,10 +25,20 @@ def own_cache(tmp_path_factory):
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_on_a_gpu_behind_slow_work_on_changing_streams(dtype):
     twins = Twins("adamw", every_layout(dtype, (2500, 2001), "cuda"), lr=0.1, eps=1e-2)
+    grads = [torch.randn_like(param) for param in twins.params]
+    for grad, copy in zip(grads, twins.copies, strict=True):
+        copy.grad = grad.float().cpu()
     torch.cuda.synchronize()
-    for layout in LAYOUTS:
+    # Nothing here waits for the GPU, so only the optimizer's own ordering keeps the steps right.
+    for layout in LAYOUTS.values():
         with torch.cuda.stream(torch.cuda.Stream()):
             torch.cuda._sleep(10**8)
-            twins.step(layout)
-            twins.assert_same()
+            for param, grad in zip(twins.params, grads, strict=True):
+                param.grad = layout(grad.neg_())
+            twins.ours.step()
+        for copy in twins.copies:
+            copy.grad.neg_()
+        twins.theirs.step()
+    torch.cuda.synchronize()
+    twins.assert_same()
     assert all(kept.is_cpu for each in twins.ours.state.values() for kept in each.values())

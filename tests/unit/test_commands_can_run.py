@@ -126,7 +126,51 @@ def test_a_log_from_uv_gets_uvs_commands(remedies):
     assert not any("-m pip" in line for line in found)
 
 
-def test_a_log_from_a_checkout_gets_no_command_that_would_replace_it(remedies):
-    found = remedies(IMPORT_ERROR.format("/home/me/DeepSpeed"))
+@pytest.mark.parametrize(
+    "log",
+    [
+        IMPORT_ERROR.format("/home/me/DeepSpeed"),
+        IMPORT_ERROR.format("./DeepSpeed"),
+        IMPORT_ERROR.format("third_party/DeepSpeed"),
+        IMPORT_ERROR.format("/env/lib/python3.9/site-packages/deepspeed-0.14.0+abc-py3.9.egg"),
+        IMPORT_ERROR.format("D:/DeepSpeed").replace("/", "\\"),
+        re.sub(r'  File "(.*)", line (\d+),', r"│ \1:\2", IMPORT_ERROR.format("/work/DeepSpeed")),
+    ],
+    ids=["absolute", "from here", "relative", "egg", "Windows", "rich"],
+)
+def test_a_log_from_a_checkout_gets_no_command_that_would_replace_it(remedies, log):
+    found = remedies(log)
+    assert found
     assert not any("deepspeed" in line for line in commands(found))
-    assert "would replace your own deepspeed" in found[0].summary
+
+
+@pytest.mark.parametrize(
+    ("lines", "last_word"),
+    [
+        (
+            "Collecting deepspeed==0.14.4 (from -r r.txt (line 1))\nCollecting flash_attn",
+            "flash_attn",
+        ),
+        ("Collecting xformers==0.0.22\nCollecting acme-kernels", "..."),
+        ("Collecting deepspeed\n  Cloning https://git.example/acme/DeepSpeed.git to /tmp/x", "..."),
+        ("Collecting deepspeed @ git+https://git.example/acme/DeepSpeed.git", "..."),
+        ("Collecting deepspeed\nProcessing /work/kernels", "..."),
+        ("Failed to build `flash-attn==2.8.3`", "flash-attn==2.8.3"),
+    ],
+)
+def test_only_the_package_that_failed_is_installed_again(remedies, lines, last_word):
+    failure = "Getting requirements to build wheel ... error\nModuleNotFoundError: No module named 'torch'"
+    assert remedies(f"{lines}\n{failure}\n")[0].commands[-1].split()[-1] == last_word
+
+
+@pytest.mark.parametrize("banner", ["", "PyTorch Version 2.2.0a0+81ea7a4\n"])
+def test_a_torch_of_unknown_version_or_nvidias_own_is_not_replaced(remedies, banner):
+    mismatch = "Exception: Installed CUDA version 11.8 does not match the version torch was compiled with 12.1"
+    found = remedies(f"{banner}{mismatch}\n")
+    assert any("Change torch" in remedy.summary for remedy in found)
+    assert not any("--force-reinstall" in line for line in commands(found))
+
+
+def test_any_drive_letter_in_a_traceback_means_windows(remedies):
+    log = 'File "D:\\src\\setup.py", line 1\nAssertionError: Unable to pre-compile async_io\n'
+    assert (commands(remedies(log)), "Windows" in remedies(log)[0].summary) == ([], True)

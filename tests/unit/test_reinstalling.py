@@ -7,10 +7,12 @@ from dataclasses import replace
 import pytest
 
 from opdoctor.model.facts import DeepSpeed, known
+from opdoctor.model.origin import Origin, Source
 from opdoctor.model.report import Finding, Severity
 from opdoctor.model.request import Request
 from opdoctor.probes.origins import origin_of_folder
 from opdoctor.remedies import reinstalling
+from opdoctor.remedies.advice import remedies_for
 from opdoctor.remedies.situation import NoSafeCommand, Situation
 from tests.unit.described import gpu_node, python, torch
 
@@ -162,3 +164,16 @@ def test_a_vendors_torch_and_what_was_built_for_it_get_no_command(advice, versio
     theirs = torch(version, "13.0")
     assert "vendor's build" in advice("reinstall_torch", "torch", version, torch=theirs)
     assert "vendor's build" in advice("reinstall_package", "torchvision", "0.23.0", torch=theirs)
+
+
+def test_each_of_several_damaged_packages_gets_its_own_advice():
+    versions = {"torchvision": "0.21.0", "acme": "1.2", "xformers": "0.0.29"}
+    origins = {name: Origin(name, version, Source.INDEX) for name, version in versions.items()}
+    details = {"provider": "package", "ops": " ".join(versions)}
+    finding = Finding("binary-damaged", Severity.ERROR, "", "", details=details)
+    remedy = remedies_for(Situation(gpu_node(origins=origins), Request(), finding))[0]
+    assert [line.split()[-1] for line in remedy.commands] == [
+        "torchvision==0.21.0",
+        "xformers==0.0.29",
+    ]
+    assert "Take acme 1.2 from where you got it" in remedy.summary

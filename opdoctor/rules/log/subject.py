@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from opdoctor.knowledge import deepspeed_releases
+from packaging.utils import canonicalize_name
+
+from opdoctor.knowledge import deepspeed_releases, distributions
 from opdoctor.logs.facts import op_rows
 from opdoctor.logs.reading import Reading
 
@@ -28,11 +30,19 @@ def _op(reading: Reading) -> str | None:
     return name if deepspeed_releases.is_known_op(name) or name in op_rows(reading) else None
 
 
+def _failed_request(reading: Reading) -> str | None:
+    """What the installer was asked for last, if that is a known name from an index."""
+    last = "".join(value for value, _ in reading.found("requested")[-1:])
+    match = re.fullmatch(r"([\w.-]+)([=<>~!]=[\w.]+)?", last)
+    return last if match and distributions.is_public(canonicalize_name(match[1])) else None
+
+
 def subject(reading: Reading, texts: Iterable[str]) -> dict[str, str]:
     """`texts` are the finding's own lines and frames."""
     text = "\n".join(texts)
-    named = ("requested", "port", "ssh_host")
-    details = {name: value for name in named if (value := reading.value(name))}
+    details = {name: value for name in ("port", "ssh_host") if (value := reading.value(name))}
+    if requested := _failed_request(reading):
+        details["requested"] = requested
     if root := reading.value("cache"):
         details["cache_root"] = root
     if "/deepspeed/" in text:
