@@ -30,7 +30,10 @@ def test_a_node_without_its_gpus_fails_the_check(gpu_double, name):
     assert (check.status, check.errors) == (1, ["gpu-unavailable"])
     assert words in check.text_of("gpu-unavailable")
     assert first_command in check.commands_for("gpu-unavailable")[0]
-    assert node.report("--quick").errors == ["gpu-unavailable"]
+    # --quick starts CUDA only where NVML gives it a reason to.
+    assert node.report("--quick").json["verdict"] == (
+        "UNPROVEN" if name == "CUDA has none" else "FAIL"
+    )
 
 
 def test_slurms_variable_is_not_blamed_for_gpus_that_cuda_cannot_see(gpu_double):

@@ -139,7 +139,7 @@ def test_each_commands_help_has_examples(machine, name):
         ("c", "check cluster completion"),
         ("build cpu_ada", "cpu_adam cpu_adagrad"),
         ("check --config /not/there --ignore shm", "shm-too-small"),
-        ("explain nccl-", "nccl-p2p nccl-network"),
+        ("explain nccl-", "nccl-on-mig nccl-p2p nccl-network"),
         ("cluster --master", "--master-addr --master-port"),
     ],
 )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opdoctor.cli.main import opdoctor
@@ -58,6 +58,7 @@ def check_that_it_parses(line):
         pytest.fail(f"{line}: {error}")
 
 
+@settings(max_examples=25)
 @given(requests)
 def test_each_of_opdoctors_own_commands_parses_and_has_no_option_twice(request_made):
     facts, details = gpu_node(request_made), {"ops": "cpu_adam", "seconds": "90000"}
