@@ -34,6 +34,8 @@ UNKNOWN_VERSION = "of unknown version"
 _NOT_SAID = unknown("the log does not say")
 _VECTOR_FLAGS = ("avx", "avx2", "avx512f")
 _ENVIRONMENT_FOLDER = re.compile(r"/(\.?(virtual|v)?envs/[^/]+|\.?venv|\w*(conda|forge)\d?)$")
+# An egg in site-packages, such as deepspeed-0.14.0-py3.9.egg, was built from a checkout.
+_OF_AN_INSTALLER = re.compile(r"(site|dist)-packages[/\\](?!deepspeed-)|[/\\](pip-|uv[/\\])")
 _DISTRIBUTIONS = {"red": "rhel", "rocky": "rhel", "almalinux": "rhel", "amazon": "amzn"}
 
 
@@ -164,7 +166,8 @@ def _host(reading: Reading) -> Host | None:
 
 def _origins(reading: Reading) -> dict[str, Origin]:
     """Only a checkout shows in a log."""
-    folder = reading.value("deepspeed_checkout")
+    folders = (folder for folder, _ in reading.found("deepspeed_folder"))
+    folder = next((folder for folder in folders if not _OF_AN_INSTALLER.search(folder)), None)
     origin = Origin("deepspeed", reading.value("deepspeed"), Source.UNRECORDED, folder)
     return {"deepspeed": origin} if folder else {}
 
@@ -195,7 +198,7 @@ def facts_of(reading: Reading) -> Facts:
         toolkits=_toolkits(reading),
         nvidia=_said(_nvidia(reading), reading, "gpu", "driver", "driver_cuda"),
         accelerator=_accelerator(reading, torch),
-        origins=_said(_origins(reading), reading, "deepspeed_checkout"),
+        origins=_said(_origins(reading), reading, "deepspeed_folder"),
         installer=_said(Installer(("uv", "pip")), reading, "uv"),
         ninja=absent("ds_report finds no ninja") if reading.value("ninja") == "FAIL" else ninja,
     )

@@ -147,7 +147,9 @@ class _FileReader:
         return True
 
     def _mark(self, name: str, hit: Hit) -> bool:
-        self._reading.marks.setdefault(name, []).append(self._line(hit))
+        # Progress comes all through a log and is never shown, so its text is not worth masking.
+        line = Line(self._name, hit.number, "") if name == "progress" else self._line(hit)
+        self._reading.marks.setdefault(name, []).append(line)
         return True
 
     def _fact(self, name: str, rank: int, hit: Hit) -> bool:

@@ -70,10 +70,14 @@ def test_srun_gives_one_report_and_one_status(slurm, strictness, status):
 @needs.program("script")
 @pytest.mark.parametrize("shell", ["srun --nodes=2 --pty bash", "salloc --nodes=2"])
 def test_a_shell_on_one_of_the_nodes_is_told_how_to_start_them_all(slurm, shell):
+    slurm[0].env["SHELL"] = "/bin/bash"
+
     def typed(line):
         in_a_terminal = f"(sleep 5; echo '{line}; exit') | script -qec '{shell}' /dev/null"
         return slurm[0].execute("bash", "-c", in_a_terminal, timeout=200).stdout
 
     command = " ".join((*OPDOCTOR, "cluster", *QUICKLY))
-    srun = re.search("one of the job's 2 nodes.*`(srun .*) opdoctor cluster`", typed(command))[1]
+    refusal = typed(command)
+    assert "one of the job's 2 nodes" in refusal, refusal
+    srun = re.search("`(srun .*) opdoctor cluster`", refusal)[1]
     assert "passed on 2 ranks" in typed(f"{srun} {command}")
