@@ -66,9 +66,17 @@ def test_a_current_folder_that_was_deleted(machine):
     assert "Environment" in (machine.folder / "out.txt").read_text()
 
 
-def test_too_few_open_files(machine):
-    machine.shell("ulimit -n 9")
-    assert "ulimit -n" in the_one_line(machine.run("report", "--quick"))
+@pytest.mark.parametrize("most", [6, 9, 12])
+def test_too_few_open_files_give_a_right_report_or_one_line(machine, most):
+    usual = machine.report("--quick")
+    machine.shell(f"ulimit -n {most}")
+    finished = machine.run("report", "--quick", "--format", "json")
+    # Whether a few more are enough depends on which probes happen to overlap.
+    if finished.returncode == 0 and most > 6:
+        limit, *others = Report(finished).findings
+        assert (limit["id"], others) == ("open-files-limit", usual.findings)
+    else:
+        assert "ulimit -n" in the_one_line(finished)
 
 
 @needs.compiler

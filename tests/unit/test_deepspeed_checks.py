@@ -1,6 +1,6 @@
 """The references for DeepSpeed's ops, against independent code and against faults.
 
-The GPU ops themselves run in tests/commands/test_real_gpu.py. Here doubles take their place.
+The GPU ops themselves run in tests/gpu/test_commands.py. Here doubles take their place.
 """
 
 import importlib.util
