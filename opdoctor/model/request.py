@@ -75,6 +75,11 @@ class Request:
         return op in optional and op not in self.ops
 
     @property
+    def gpus_asked(self) -> int | None:
+        """The GPUs for each node that --gpus names, or else the config."""
+        return self.gpus or (self.config.gpus if self.config else None)
+
+    @property
     def demands_proof(self) -> bool:
         return self.depth in (Depth.BUILD, Depth.CHECK)
 

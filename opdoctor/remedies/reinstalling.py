@@ -87,12 +87,16 @@ def _past_the_cache(here: Situation) -> tuple[str, ...]:
     return "--force-reinstall", "--no-deps", no_cache
 
 
+def _release_from(name: str, version: str, index: str | None) -> Words:
+    """Without its tag such as +cu126, which the index stands for."""
+    return words(f"{name}=={version.partition('+')[0]}", *(("--index-url", index) if index else ()))
+
+
 def _pinned(here: Situation, origin: Origin) -> Words:
     """The same release. Where a log does not tell which that is, the command looks it up."""
     if origin.version:
         index = distributions.pytorch_index(origin.version)
-        release = origin.version.partition("+")[0]
-        return words(f"{origin.name}=={release}", *(("--index-url", index) if index else ()))
+        return _release_from(origin.name, origin.version, index)
     python = here.facts.python.value.executable if here.facts.python.value else "python"
     look_up = f'import importlib.metadata as m; print(m.version("{origin.name}"))'
     return Words(f'{origin.name}=="$({words(python, "-c", look_up)})"')
@@ -180,8 +184,7 @@ def torch_with_cuda(here: Situation, cuda: str | None) -> Words | None:
     if reason := _why_not_from_an_index(origin):
         raise NoSafeCommand(f"Its build for CUDA {cuda} would do. {reason}" if cuda else reason)
     index = cuda and distributions.pytorch_index(origin.version, f"cu{cuda.replace('.', '')}")
-    release = origin.version.partition("+")[0]
-    return words(f"torch=={release}", *(("--index-url", index) if index else ()))
+    return _release_from("torch", origin.version, index)
 
 
 def reinstall_torch(here: Situation) -> str | None:

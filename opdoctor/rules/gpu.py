@@ -170,7 +170,7 @@ def missing_gpus(facts: Facts, request: Request) -> Iterator[Diagnosis]:
 
 def too_few_gpus(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     """A report may be sizing a job for another machine. A check vouches for this one."""
-    nvidia, asked = facts.nvidia.value, request.gpus or (request.config and request.config.gpus)
+    nvidia, asked = facts.nvidia.value, request.gpus_asked
     visible = nvidia.visible if nvidia and facts.on_cuda and not request.only_builds else ()
     if asked and 0 < len(visible) < asked and not visible[0].is_mig_slice:
         summary = f"The job would use {asked} GPUs on each node, and CUDA has {len(visible)} here"
@@ -181,7 +181,7 @@ def too_few_gpus(facts: Facts, request: Request) -> Iterator[Diagnosis]:
 def mig_slices(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     nvidia = facts.nvidia.value
     slices = [gpu for gpu in nvidia.visible if gpu.is_mig_slice] if nvidia else []
-    asked = request.gpus or (request.config and request.config.gpus)
+    asked = request.gpus_asked
     if slices and facts.on_cuda and not request.no_device and (asked or len(slices)) > 1:
         summary = f"The job would start {asked or len(slices)} ranks on MIG slices"
         severity = Severity.ERROR if asked else Severity.WARNING

@@ -58,8 +58,7 @@ def gpus_for_nccl(facts: Facts, request: Request) -> int:
     visible = nvidia.visible if nvidia and facts.on_cuda and not request.no_device else ()
     if any(gpu.is_mig_slice for gpu in visible):  # more would only fail, which a rule says
         return 1
-    wanted = request.gpus or (request.config and request.config.gpus)
-    return min(len(visible), wanted or len(visible))
+    return min(len(visible), request.gpus_asked or len(visible))
 
 
 def _telling_line(output: str) -> str | None:
