@@ -100,7 +100,9 @@ def _looks_random(value: str) -> bool:
 
 
 def _is_secret(holds: _Holds, value: str) -> bool:
-    if re.fullmatch("[A-Z]+(_[A-Z]+)+", value) and _what_it_holds(value):  # a name in source code
+    # No token is spelt like the name HF_TOKEN in source code, but a password can be.
+    is_a_name = re.fullmatch("[A-Z]+(_[A-Z]+)+", value) and _what_it_holds(value)
+    if is_a_name and holds is not _Holds.PASSWORD:
         return False
     if _NO_VALUE.fullmatch(value):
         return False

@@ -187,6 +187,10 @@ def test_what_only_looks_like_a_secret_is_left_alone(text):
     assert without_secrets(text) == text
 
 
+def test_a_password_that_is_spelt_like_a_variable_is_masked():
+    assert without_secrets("password=SUPER_SECRET") == "password=<secret>"
+
+
 def test_the_sample_logs_lose_nothing_and_the_advice_keeps_its_words():
     for path in Path(__file__).parents[1].glob("samples/logs/*.log"):
         log = path.read_text(encoding="utf-8")
