@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from opdoctor.cluster.launch import Launch
-from opdoctor.cluster.report import Harvest, cluster_report
+from opdoctor.cluster.report import NodeResults, cluster_report
 from opdoctor.cluster.store import parsed
 from opdoctor.model.request import Depth, Request
 from opdoctor.render.cluster import render_cluster
@@ -52,9 +52,9 @@ def main() -> None:
     launch = Launch("srun", nodes, 0, names[0], 29500, nodes, 0, leads=True, names=names)
 
     started = time.perf_counter()
-    harvest = Harvest.of({node: parsed(message) for node, message in sent.items()})
-    harvest.lost = dict.fromkeys(range(nodes) - sent.keys(), "did not join within 120 s")
-    text = render_cluster(cluster_report(launch, Request(Depth.CHECK), harvest), "text", None)
+    results = NodeResults.of({node: parsed(message) for node, message in sent.items()})
+    results.lost = dict.fromkeys(range(nodes) - sent.keys(), "did not join within 120 s")
+    text = render_cluster(cluster_report(launch, Request(Depth.CHECK), results), "text", None)
     seconds = time.perf_counter() - started
 
     print(text if options.show else "", end="")

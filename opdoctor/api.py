@@ -7,15 +7,15 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
-from opdoctor.configs.load import load_config
-from opdoctor.configs.settings import with_settings
+from opdoctor.cuda import tables
 from opdoctor.errors import InputError, check_names
-from opdoctor.examine import examine
-from opdoctor.knowledge import cuda
+from opdoctor.flows.examine import examine
+from opdoctor.jobs.project_settings import with_project_settings
 from opdoctor.model.report import Report
 from opdoctor.model.request import ACCELERATORS, MOST_RANKS, Depth, Request, checked_timeout
+from opdoctor.model.text import parse_count
 from opdoctor.model.trial import Provider
-from opdoctor.model.units import parse_count
+from opdoctor.providers.deepspeed.config.load import load_config
 from opdoctor.render.formats import CHECK_FORMATS, render
 
 
@@ -58,7 +58,7 @@ def check(
             _names(ops),
             provider=Provider(provider) if provider else None,
             accelerator=None if accelerator == "auto" else accelerator,
-            archs=() if arch is None else cuda.parse_arch_list(arch),
+            archs=() if arch is None else tables.parse_arch_list(arch),
             no_device=no_device,
             python=sys.executable if python is None else os.fspath(python),
             timeout=None if timeout is None else checked_timeout(timeout),
@@ -70,7 +70,7 @@ def check(
         )
     except ValueError as error:
         raise InputError(str(error)) from error
-    return examine(with_settings(request, strict))
+    return examine(with_project_settings(request, strict))
 
 
 def format_report(

@@ -5,8 +5,8 @@ import venv
 import pytest
 from hypothesis import settings
 
-from opdoctor.knowledge import cuda
-from opdoctor.trials.bundled import recipes
+from opdoctor.cuda import tables
+from opdoctor.providers.bundled import recipes
 from tests.support import hidden_gpu, libraries
 from tests.support.libraries import DOUBLES
 from tests.support.machine import Machine
@@ -40,7 +40,7 @@ def toolkit_double(tmp_path_factory):
     (home / "bin/nvcc.profile").touch()
     (home / "lib64").mkdir()
     (home / "lib64/libcudart_static.a").write_text("!<arch>\n")  # the double is all in its header
-    for name in cuda.extension_headers():
+    for name in tables.extension_headers():
         (home / "include" / name).touch()
     (home / "lib64/libcudart.so").touch()
     return home

@@ -13,7 +13,7 @@ from elftools.elf.gnuversions import GNUVerDefSection, GNUVerNeedSection
 from elftools.elf.hash import ELFHashSection, GNUHashSection
 from elftools.elf.sections import SymbolTableSection
 
-from opdoctor.binaries import fatbin
+from opdoctor.cuda import fatbin
 from opdoctor.model.disk import DeviceCode
 
 

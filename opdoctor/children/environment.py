@@ -23,8 +23,8 @@ def job_environment(ours: Mapping[str, str], python: str) -> dict[str, str]:
         environment["PATH"] = os.pathsep.join(f for f in folders if not same_folder(f, scripts))
 
     # Causes are recognised by their English messages. The character encoding stays the job's.
-    if everything := environment.pop("LC_ALL", None):
-        environment["LANG"] = environment["LC_CTYPE"] = everything
+    if locale := environment.pop("LC_ALL", None):
+        environment["LANG"] = environment["LC_CTYPE"] = locale
     environment.pop("LANGUAGE", None)
     environment["LC_MESSAGES"] = "C"
     return environment

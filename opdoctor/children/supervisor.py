@@ -24,7 +24,7 @@ from opdoctor.children.limits import check_it_had_processes, with_patience
 from opdoctor.children.scratch import make_scratch, temp_folder
 from opdoctor.children.tasks import Deadline
 from opdoctor.files import current_folder_exists
-from opdoctor.model.trial import Ending, Failure, Step
+from opdoctor.model.trial import Failure, FailureKind, Step
 from opdoctor.privacy.secrets import shortened
 
 _POSIX = os.name == "posix"
@@ -78,10 +78,14 @@ class Outcome:
 
     def failure(self, step: Step, activity: str = "") -> Failure:
         ending = (
-            Ending.TIMEOUT if self.timed_out else Ending.SIGNAL if self.signal else Ending.ERROR
+            FailureKind.TIMEOUT
+            if self.timed_out
+            else FailureKind.SIGNAL
+            if self.signal
+            else FailureKind.ERROR
         )
         output = self.output
-        if ending is Ending.ERROR and not output.strip():
+        if ending is FailureKind.ERROR and not output.strip():
             output = f"exit status {self.status}, with no output"
         return Failure(
             step, ending, output, self.command, activity, self.signal, self.out_of_memory,

@@ -16,7 +16,7 @@ from typing import Any
 from opdoctor.children.limits import check_it_had_processes
 from opdoctor.children.supervisor import Outcome, Supervisor
 from opdoctor.children.tasks import Deadline
-from opdoctor.model.trial import Ending, Failure, Step
+from opdoctor.model.trial import Failure, FailureKind, Step
 from opdoctor.resources import WORKERS
 
 OLDEST_PYTHON = "3.8"
@@ -43,7 +43,7 @@ class Listener:
         self._on_news = on_news
         self._activity = ""
         self._finished = False
-        self._error: tuple[Ending, str] | None = None
+        self._error: tuple[FailureKind, str] | None = None
 
     def take(self, line: str) -> bool:
         """Returns whether the line was an event."""
@@ -53,7 +53,10 @@ class Listener:
             try:
                 self._handle(json.loads(payload))
             except (ValueError, KeyError, TypeError):
-                self._error = Ending.ERROR, f"unreadable reply from the worker: {payload[:200]!r}"
+                self._error = (
+                    FailureKind.ERROR,
+                    f"unreadable reply from the worker: {payload[:200]!r}",
+                )
         if self._on_news:
             self._on_news(self.reply, "" if is_event else line)
         return is_event
@@ -65,7 +68,7 @@ class Listener:
         elif event["event"] == "data":
             self.reply.data.update(event["data"])
         elif event["event"] == "error":
-            self._error = Ending(event["ending"]), str(event["text"])
+            self._error = FailureKind(event["ending"]), str(event["text"])
         elif event["event"] == "finished":
             self._finished = True
         else:

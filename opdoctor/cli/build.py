@@ -9,7 +9,7 @@ import click
 from opdoctor.cli import completion
 from opdoctor.cli.options import job_options, output_options, request_options
 from opdoctor.cli.output import Output, progress_for
-from opdoctor.examine import examine
+from opdoctor.flows.examine import examine
 from opdoctor.model.request import Depth, Request
 from opdoctor.render.formats import REPORT_FORMATS
 
@@ -24,18 +24,18 @@ Examples:
 
 @click.command(epilog=_EXAMPLES)
 @click.argument("ops", nargs=-1, metavar="[OP]...", shell_complete=completion.ops)
-@click.option("--all", "everything", is_flag=True, help="Every op for this accelerator.")
+@click.option("--all", "builds_all", is_flag=True, help="Every op for this accelerator.")
 @job_options
 @request_options
 @output_options(REPORT_FORMATS)
 def build(
-    everything: bool, format_name: str, redact: bool | None, output: str | None, **fields: Any
+    builds_all: bool, format_name: str, redact: bool | None, output: str | None, **fields: Any
 ) -> int:
     """Build ops, verify them, and keep them for the job.
 
     No GPU is needed: a CUDA op is then built and loaded, but not run. Exits with 1 if an op failed.
     """
-    if everything == bool(fields["ops"] or fields["config"]):
+    if builds_all == bool(fields["ops"] or fields["config"]):
         raise click.UsageError(
             "name the ops to build, such as cpu_adam, or --config, or else --all"
         )

@@ -8,8 +8,8 @@ import click
 
 from opdoctor.cli.options import gate_options, job_options, output_options, request_options
 from opdoctor.cli.output import Output, progress_for
-from opdoctor.configs.settings import with_settings
-from opdoctor.examine import examine
+from opdoctor.flows.examine import examine
+from opdoctor.jobs.project_settings import with_project_settings
 from opdoctor.model.request import Depth, Request
 from opdoctor.render.formats import CHECK_FORMATS
 
@@ -36,7 +36,7 @@ def check(
     also stand under [tool.opdoctor] in pyproject.toml.
     """
     destination = Output(format_name, redact, output)
-    request = with_settings(Request(Depth.CHECK, **fields), strict)
+    request = with_project_settings(Request(Depth.CHECK, **fields), strict)
     with progress_for(Depth.CHECK) as progress:
         result = examine(request, progress)
     destination.write(result)

@@ -16,11 +16,11 @@ from opdoctor.cli.options import (
     unread_job_options,
 )
 from opdoctor.cli.output import Output, progress_for
-from opdoctor.configs.load import load_config
-from opdoctor.configs.settings import with_settings
 from opdoctor.errors import InputError
+from opdoctor.jobs.project_settings import with_project_settings
 from opdoctor.knowledge.catalogue import check_cause_ids
 from opdoctor.model.request import MOST_RANKS, Depth, Request
+from opdoctor.providers.deepspeed.config.load import load_config
 from opdoctor.render.printable import printable
 from opdoctor.trials.progress import silent
 
@@ -115,7 +115,7 @@ def cluster(
     check_cause_ids(request.ignore)
     try:  # a file may be missing on this node alone, which is for the merged report to say
         read = None if config is None else load_config(config)
-        request = with_settings(Request(Depth.CHECK, config=read, **fields), strict)
+        request = with_project_settings(Request(Depth.CHECK, config=read, **fields), strict)
     except InputError as error:
         refusal = str(error)
 

@@ -6,7 +6,7 @@ import click
 from click.shell_completion import CompletionItem, get_completion_class
 
 from opdoctor.knowledge.catalogue import causes
-from opdoctor.trials.bundled.ops import NAMES
+from opdoctor.providers.bundled.ops import NAMES
 
 # DeepSpeed's own list takes seconds to get, so these are the ops that jobs usually name.
 _USUAL_OPS = (*NAMES, "fused_lamb", "fused_lion", "gds", "quantizer", "transformer_inference")

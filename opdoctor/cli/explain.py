@@ -55,7 +55,7 @@ def explain(
     answer is printed.
     """
     # Imported here, so that `report --quick` does not pay for them.
-    from opdoctor.explain import explain as explain_logs
+    from opdoctor.flows.read_log import explain as explain_logs
     from opdoctor.render.cause_page import render_cause, render_cause_list
 
     destination = Output(format_name, redact, output, inputs=sources)

@@ -8,10 +8,10 @@ import click
 
 from opdoctor.cli.options import gate_options, job_options, output_options, request_options
 from opdoctor.cli.output import Output, progress_for
-from opdoctor.configs.settings import with_settings
+from opdoctor.flows.suggest import suggest
+from opdoctor.jobs.project_settings import with_project_settings
 from opdoctor.model.request import Depth, Request
 from opdoctor.render.formats import PLAN_FORMATS
-from opdoctor.suggest import suggest
 
 _EXAMPLES = """\b
 Examples:
@@ -42,7 +42,7 @@ def fix(
     if not asked:
         raise click.UsageError("fix changes nothing by itself: run `opdoctor fix --suggest`")
     destination = Output(format_name, redact, output)
-    request = with_settings(Request(Depth.CHECK, **fields), strict)
+    request = with_project_settings(Request(Depth.CHECK, **fields), strict)
     with progress_for(Depth.CHECK) as progress:
         result = suggest(request, progress)
     destination.write(result)

@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 import click
 
 from opdoctor.cli import completion
-from opdoctor.configs.load import load_config
-from opdoctor.knowledge import cuda
+from opdoctor.cuda import tables
 from opdoctor.model.request import ACCELERATORS, MOST_RANKS, checked_timeout
+from opdoctor.model.text import parse_count
 from opdoctor.model.trial import Provider
-from opdoctor.model.units import parse_count
+from opdoctor.providers.deepspeed.config.load import load_config
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -59,7 +59,7 @@ request_options = _all_of(
     click.option(
         "--arch",
         "archs",
-        callback=_parsed_by(cuda.parse_arch_list, ()),
+        callback=_parsed_by(tables.parse_arch_list, ()),
         metavar="LIST",
         help='GPU architectures to build for, such as "8.0;9.0". Default: TORCH_CUDA_ARCH_LIST, '
         "else the visible GPUs.",

@@ -9,7 +9,7 @@ import click
 from opdoctor.cli import completion
 from opdoctor.cli.options import job_options, output_options, request_options
 from opdoctor.cli.output import Output, progress_for
-from opdoctor.examine import examine
+from opdoctor.flows.examine import examine
 from opdoctor.model.request import Depth, Request
 from opdoctor.render.formats import REPORT_FORMATS
 

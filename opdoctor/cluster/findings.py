@@ -6,15 +6,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from opdoctor.cluster.inquiry import Wiring
+from opdoctor.cluster.inquiry import NetworkMap
 from opdoctor.cluster.launch import Launch
 from opdoctor.cluster.network import REFUSED, is_loopback
 from opdoctor.cluster.store import StoreError
 from opdoctor.model.cluster import Group
 from opdoctor.model.collective import GLOO, INTERFACE, NCCL
 from opdoctor.model.report import Severity
+from opdoctor.model.text import listed, numbered
 from opdoctor.model.trial import Step
-from opdoctor.model.units import listed, numbered
 from opdoctor.rules import collective
 from opdoctor.rules.collective import NETWORK
 from opdoctor.rules.diagnosis import Diagnosis
@@ -92,20 +92,22 @@ def poorer_cpus(
         yield Fault(nodes, diagnosis, Severity.WARNING)
 
 
-def _what_is_wrong(wiring: Wiring, node: int) -> str | None:
+def _what_is_wrong(network_map: NetworkMap, node: int) -> str | None:
     """With the address that its gloo listens on."""
-    chosen = wiring.gloo[node]
+    chosen = network_map.gloo[node]
     if chosen.address is None:
         return f"GLOO_SOCKET_IFNAME names {chosen.interface}, which is missing or has no address"
     if is_loopback(chosen.address):
         return f"gloo listens on {chosen.address}, which is loopback"
-    if node in wiring.astray() and wiring.blocked_to(node, chosen):
+    if node in network_map.astray() and network_map.blocked_to(node, chosen):
         return f"gloo listens on {chosen.interface}, where other nodes cannot reach it"
     return None
 
 
-def _blocked_ports(wiring: Wiring, severity: Severity, shown: tuple[str, ...]) -> Iterator[Fault]:
-    blocked = {node: wiring.blocked_to(node, end) for node, end in wiring.joining.items()}
+def _blocked_ports(
+    network_map: NetworkMap, severity: Severity, shown: tuple[str, ...]
+) -> Iterator[Fault]:
+    blocked = {node: network_map.blocked_to(node, end) for node, end in network_map.joining.items()}
     pairs = {frozenset((node, other)) for node, others in blocked.items() for other in others}
     if not pairs:
         return
@@ -116,7 +118,7 @@ def _blocked_ports(wiring: Wiring, severity: Severity, shown: tuple[str, ...]) -
         nodes = (worst,)
         summary = f"Ports are blocked between node {worst} and {_who(set(tally) - {worst})}"
     evidence = [
-        f"from {_who(others)} to node {node} at {wiring.joining[node].address}: {why}"
+        f"from {_who(others)} to node {node} at {network_map.joining[node].address}: {why}"
         for node in sorted(blocked, key=lambda node: (-len(blocked[node]), node))
         for why, others in _by_value(blocked[node]).items()
     ]
@@ -124,15 +126,19 @@ def _blocked_ports(wiring: Wiring, severity: Severity, shown: tuple[str, ...]) -
     yield Fault(nodes, Diagnosis(NETWORK, summary, lines, {"fault": "ports"}), severity)
 
 
-def _per_interface(wiring: Wiring, nodes: Iterable[int], fault: Fault) -> Iterator[Fault]:
+def _per_interface(network_map: NetworkMap, nodes: Iterable[int], fault: Fault) -> Iterator[Fault]:
     """One for each name, so that each has one command."""
     names = {
-        n: name for n in nodes if n in wiring.joining and (name := wiring.joining[n].interface)
+        n: name
+        for n in nodes
+        if n in network_map.joining and (name := network_map.joining[n].interface)
     }
     for name, those in _by_value(names).items():
         diagnosis = fault.diagnosis
         if diagnosis.details.get("backend") == GLOO:
-            wrongs = {n: _what_is_wrong(wiring, n) or "gloo is on another network" for n in those}
+            wrongs = {
+                n: _what_is_wrong(network_map, n) or "gloo is on another network" for n in those
+            }
             lines = [f"{_who(some)}: {wrong}" for wrong, some in _by_value(wrongs).items()]
             summary = f"gloo picks the wrong network interface on {_who(those)}"
             evidence = (*lines[:_MOST_EVIDENCE], *diagnosis.evidence)
@@ -141,34 +147,36 @@ def _per_interface(wiring: Wiring, nodes: Iterable[int], fault: Fault) -> Iterat
         yield Fault(those, replace(diagnosis, details=details), fault.severity)
 
 
-def of_the_network(wiring: Wiring) -> Iterator[Fault]:
-    attempts = wiring.attempts
+def of_the_network(network_map: NetworkMap) -> Iterator[Fault]:
+    attempts = network_map.attempts
     firsts = [attempt for attempt in attempts if not attempt.settings]
     failed = [attempt for attempt in firsts if not attempt.passed]
     # A block that the job's own backend got past may yet stop a connection made the other way.
     severity = Severity.ERROR if failed and failed[-1] is firsts[-1] else Severity.WARNING
     shown = collective.evidence_of(failed[-1], with_nodes=True) if failed else ()
-    ports = list(_blocked_ports(wiring, severity, shown))
+    ports = list(_blocked_ports(network_map, severity, shown))
     # Traffic that has a network of its own does not need the master's.
-    is_elsewhere = not failed and len(wiring.astray()) == len(wiring.joining)
+    is_elsewhere = not failed and len(network_map.astray()) == len(network_map.joining)
     yield from () if is_elsewhere else ports
-    wrong = [node for node in wiring.astray() if _what_is_wrong(wiring, node)]
-    if len(firsts) == 1 and not failed and len(wiring.joining) > 1:  # gloo is the job's backend
+    wrong = [node for node in network_map.astray() if _what_is_wrong(network_map, node)]
+    if (
+        len(firsts) == 1 and not failed and len(network_map.joining) > 1
+    ):  # gloo is the job's backend
         reason = "gloo passed only because of which side happens to open each connection"
         details = {"backend": GLOO, "fault": "interface"}
         fault = Fault((), Diagnosis(NETWORK, "", (reason,), details), Severity.WARNING)
-        yield from _per_interface(wiring, wrong, fault)
+        yield from _per_interface(network_map, wrong, fault)
     for first in failed:
         for diagnosis in collective.of_backend(attempts, first.backend, with_nodes=True):
             loud = [m.node for m in first.mishaps if not m.hung] or [m.node for m in first.mishaps]
             fault = Fault(tuple(loud), diagnosis, collective.severity_of(attempts, first.backend))
             if INTERFACE in diagnosis.details.get("worked", ""):
-                nodes = wiring.joining if first.backend == NCCL else wiring.astray()
-                yield from _per_interface(wiring, nodes, fault)
+                nodes = network_map.joining if first.backend == NCCL else network_map.astray()
+                yield from _per_interface(network_map, nodes, fault)
             elif first.backend == GLOO and wrong and diagnosis.cause == NETWORK:
                 details = {**diagnosis.details, "fault": "interface"}
                 unproven = replace(diagnosis, evidence=(), details=details)
-                yield from _per_interface(wiring, wrong, replace(fault, diagnosis=unproven))
+                yield from _per_interface(network_map, wrong, replace(fault, diagnosis=unproven))
             elif not ports or diagnosis.cause != NETWORK:
                 yield fault
 

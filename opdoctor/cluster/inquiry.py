@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from opdoctor.cluster import messages
-from opdoctor.cluster.duties import MOST_GPUS
 from opdoctor.cluster.messages import count, fields, items
 from opdoctor.cluster.network import Endpoint, is_loopback
+from opdoctor.cluster.node_tasks import MOST_GPUS
 from opdoctor.cluster.rounds import Coordinator
 from opdoctor.model.collective import GLOO, INTERFACE, NCCL, Attempt
 from opdoctor.trials.collective import nccl_retries, until_one_passes
@@ -17,7 +17,7 @@ from opdoctor.trials.progress import Progress
 
 
 @dataclass
-class Wiring:
+class NetworkMap:
     """All by node."""
 
     joining: dict[int, Endpoint] = field(default_factory=dict)  # on the master's network
@@ -38,14 +38,14 @@ class Wiring:
         return self.blocked.get((node, end.address or ""), {})
 
 
-def _visit_each_other(coordinator: Coordinator, nodes: list[int], wiring: Wiring) -> None:
+def _visit_each_other(coordinator: Coordinator, nodes: list[int], network_map: NetworkMap) -> None:
     sources = (coordinator.hellos[node].source for node in nodes if node)
     peer = next((source for source in sources if source and not is_loopback(source)), None)
     located = coordinator.ask(nodes, {"task": "locate", "peer": peer}, "the network trial")
     beacons: list[dict[str, Any]] = []
     for node, answer in located.items():
         ends = [messages.endpoint(fields(answer).get(key)) for key in ("joining", "gloo")]
-        wiring.joining[node], wiring.gloo[node] = ends
+        network_map.joining[node], network_map.gloo[node] = ends
         hello = coordinator.hellos[node]
         for address in dict.fromkeys(end.address for end in ends):
             if address and not is_loopback(address):
@@ -57,14 +57,14 @@ def _visit_each_other(coordinator: Coordinator, nodes: list[int], wiring: Wiring
         for at, reason in (pair for pair in items(failures) if len(items(pair)) == 2):
             if beacons and count(at, len(beacons) - 1) == at:
                 target = beacons[count(at, len(beacons))]
-                failed = wiring.blocked.setdefault((target["node"], target["address"]), {})
+                failed = network_map.blocked.setdefault((target["node"], target["address"]), {})
                 failed[node] = messages.text(reason, 100)
 
 
 def try_the_network(
     coordinator: Coordinator, checks: Mapping[int, Any], progress: Progress
-) -> Wiring:
-    wiring, nodes = Wiring(), sorted(checks)
+) -> NetworkMap:
+    network_map, nodes = NetworkMap(), sorted(checks)
     gpus = {node: count(fields(checks[node]).get("gpus"), MOST_GPUS) for node in nodes}
     is_alone = coordinator.launch.nodes == 1
 
@@ -92,15 +92,17 @@ def try_the_network(
         return Attempt(backend, settings, sum(listed), not mishaps, tuple(mishaps))
 
     progress("cluster", "connecting each node to each other", brief=True)
-    _visit_each_other(coordinator, nodes, wiring)
+    _visit_each_other(coordinator, nodes, network_map)
     # A retry costs a whole deadline, so none is made on a network that is seen to be blocked.
-    is_open = not any(wiring.blocked_to(node, end) for node, end in wiring.joining.items())
-    wiring.attempts += until_one_passes(
-        attempt, GLOO, [(INTERFACE,)] if wiring.astray() and is_open else []
+    is_open = not any(
+        network_map.blocked_to(node, end) for node, end in network_map.joining.items()
+    )
+    network_map.attempts += until_one_passes(
+        attempt, GLOO, [(INTERFACE,)] if network_map.astray() and is_open else []
     )
     retries = nccl_retries(several_gpus=max(gpus.values()) > 1, several_nodes=not is_alone)
-    wiring.attempts += until_one_passes(attempt, NCCL, retries if is_open else [])
-    return wiring
+    network_map.attempts += until_one_passes(attempt, NCCL, retries if is_open else [])
+    return network_map
 
 
 def cache_sharers(

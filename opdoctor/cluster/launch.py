@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import psutil
 
-from opdoctor.cluster import hostlist
 from opdoctor.errors import InputError
+from opdoctor.model import hostlist
 from opdoctor.model.request import MOST_RANKS
 
 DEFAULT_PORT = 29500
@@ -81,8 +81,8 @@ def _from_options(options: Options, variables: Mapping[str, str]) -> _Place:
     nodes = options.nnodes or _number(variables, "NNODES", "SLURM_STEP_NUM_NODES")
     node = options.node_rank
     if node is None:
-        told = ("GROUP_RANK", "NODE_RANK", "JOB_COMPLETION_INDEX", "SLURM_NODEID")
-        node = 0 if nodes == 1 else _number(variables, *told)
+        given = ("GROUP_RANK", "NODE_RANK", "JOB_COMPLETION_INDEX", "SLURM_NODEID")
+        node = 0 if nodes == 1 else _number(variables, *given)
     if nodes is None or node is None:
         raise InputError("--nnodes and --node-rank go together")
     if _number(variables, "LOCAL_RANK") or _number(variables, "SLURM_LOCALID"):
@@ -160,8 +160,8 @@ def find_launch(options: Options, variables: Mapping[str, str]) -> Launch:
         raise InputError(f"node {node} of {nodes} cannot be: nodes are counted from 0")
     names = _slurm_names(variables, nodes) if launcher == "srun" else ()
     alone = "127.0.0.1" if nodes == 1 or node == 0 else None
-    told = variables.get("MASTER_ADDR") or variables.get("PET_MASTER_ADDR")
-    host = options.master_addr or told or (names[0] if names else alone)
+    given = variables.get("MASTER_ADDR") or variables.get("PET_MASTER_ADDR")
+    host = options.master_addr or given or (names[0] if names else alone)
     if not host:
         raise InputError("give node 0's address with --master-addr")
     port = options.master_port or _number(variables, "MASTER_PORT", "PET_MASTER_PORT")

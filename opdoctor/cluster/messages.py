@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from opdoctor.cluster.network import Endpoint
 from opdoctor.compare.profile import rows
-from opdoctor.model.collective import Mishap
+from opdoctor.model.collective import RankFailure
 from opdoctor.model.report import Finding, Kind, Remedy, Scope, Severity
 
 _MOST_ITEMS, _LONGEST_TEXT, _DEEPEST = 64, 4000, 12
@@ -91,11 +91,11 @@ def finding(row: Mapping[str, Any]) -> Finding:
     )
 
 
-def mishap(node: int, value: Any) -> Mishap:
+def mishap(node: int, value: Any) -> RankFailure:
     told = fields(value)
     words = (text(told.get(key)) for key in ("activity", "message", "output"))
     activity, message, output = words
-    return Mishap(node, told.get("hung") is True, activity, message or "no result", output)
+    return RankFailure(node, told.get("hung") is True, activity, message or "no result", output)
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ from opdoctor.version import VERSION
 
 
 @dataclass
-class Harvest:
+class NodeResults:
     """All by node."""
 
     reports: dict[int, NodeReport] = field(default_factory=dict)
@@ -37,14 +37,14 @@ class Harvest:
     names: dict[int, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, answers: Mapping[int, Any]) -> Harvest:
-        harvest = cls()
+    def of(cls, answers: Mapping[int, Any]) -> NodeResults:
+        results = cls()
         for node, answer in answers.items():
             try:
-                harvest.reports[node] = read_report(answer)
+                results.reports[node] = read_report(answer)
             except InputError as error:
-                harvest.refusals[node] = str(error)
-        return harvest
+                results.refusals[node] = str(error)
+        return results
 
     def cpu_features(self) -> dict[int, frozenset[str]]:
         """Of the nodes that build DeepSpeed's ops."""
@@ -86,25 +86,25 @@ def _order(finding: ClusterFinding) -> tuple[bool, int, int]:
 def cluster_report(
     launch: Launch,
     request: Request,
-    harvest: Harvest,
+    results: NodeResults,
     faults: Iterable[Fault] = (),
     attempts: Iterable[Attempt] = (),
 ) -> ClusterReport:
-    reports, groups = harvest.reports, group_nodes(harvest.reports)
+    reports, groups = results.reports, group_nodes(results.reports)
     faults = (
-        *findings.missing(harvest.lost),
-        *findings.unchecked(harvest.refusals),
+        *findings.missing(results.lost),
+        *findings.unchecked(results.refusals),
         *faults,
     )
     faults += tuple(findings.differing(groups, faults))
     found = (*merged_findings(reports), *(_finding(fault, request) for fault in faults))
-    names = {**harvest.names, **dict(enumerate(launch.names))}
+    names = {**results.names, **dict(enumerate(launch.names))}
     return ClusterReport(
         VERSION,
         launch.launcher,
         launch.node,
         tuple(
-            Node(node, names.get(node) or None, harvest.state(node)) for node in range(launch.nodes)
+            Node(node, names.get(node) or None, results.state(node)) for node in range(launch.nodes)
         ),
         groups,
         tuple(attempts),

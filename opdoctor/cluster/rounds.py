@@ -18,9 +18,9 @@ from typing import Any
 
 from opdoctor.children import tasks
 from opdoctor.children.tasks import Deadline
-from opdoctor.cluster.duties import Duties, Order
 from opdoctor.cluster.launch import Launch
 from opdoctor.cluster.messages import Hello, fields, items
+from opdoctor.cluster.node_tasks import NodeTasks, Order
 from opdoctor.cluster.store import PREFIX, Store, StoreError
 from opdoctor.errors import InputError
 from opdoctor.model.trial import Step
@@ -76,13 +76,13 @@ class Rank:
 
 
 class Leader(Rank):
-    def __init__(self, store: Store, launch: Launch, seconds: float, duties: Duties) -> None:
+    def __init__(self, store: Store, launch: Launch, seconds: float, node_tasks: NodeTasks) -> None:
         super().__init__(store, launch, seconds)
-        self._duties, self._round = duties, 0
+        self._node_tasks, self._round = node_tasks, 0
         self._work: Future[Any] | None = None
 
     def join(self, check: Future[Any]) -> None:
-        self.store.set(f"hello/{self.launch.node}", asdict(self._duties.hello()))
+        self.store.set(f"hello/{self.launch.node}", asdict(self._node_tasks.hello()))
         self._work = check
 
     def take(self, order: Order) -> None:
@@ -90,7 +90,7 @@ class Leader(Rank):
         if self.launch.node in items(order.get("nodes")):
             prefix = f"{self.store.prefix}/collective/{self._round}"
             meeting = {"host": self.store.host, "port": self.launch.port, "prefix": prefix}
-            self._work = tasks.start(self._duties.carry_out, order, meeting)
+            self._work = tasks.start(self._node_tasks.carry_out, order, meeting)
 
     def tick(self) -> None:
         self.store.add(f"beat/{self.launch.node}")
@@ -99,7 +99,7 @@ class Leader(Rank):
             self._work = None
             return
         if self._work and self.store.get(f"stop/{self._round}") != [None]:
-            self._duties.stop()
+            self._node_tasks.stop()
         super().tick()
 
     def serve(self, check: Future[Any]) -> Mapping[str, Any]:
@@ -119,8 +119,8 @@ class Leader(Rank):
 
 
 class Coordinator(Leader):
-    def __init__(self, store: Store, launch: Launch, seconds: float, duties: Duties) -> None:
-        super().__init__(store, launch, seconds, duties)
+    def __init__(self, store: Store, launch: Launch, seconds: float, node_tasks: NodeTasks) -> None:
+        super().__init__(store, launch, seconds, node_tasks)
         self.hellos: dict[int, Hello] = {}
         self.lost: dict[int, str] = {}  # why
 

@@ -16,16 +16,16 @@ from opdoctor.children.environment import job_environment
 from opdoctor.children.supervisor import Supervisor
 from opdoctor.children.tasks import Deadline
 from opdoctor.cluster import findings, inquiry, messages, network, siblings
-from opdoctor.cluster.duties import Duties
 from opdoctor.cluster.launch import Launch
-from opdoctor.cluster.report import Harvest, cluster_report
+from opdoctor.cluster.node_tasks import NodeTasks
+from opdoctor.cluster.report import NodeResults, cluster_report
 from opdoctor.cluster.rounds import Coordinator, Leader, Rank
 from opdoctor.cluster.store import Store, StoreError
 from opdoctor.errors import InputError
 from opdoctor.model.cluster import ClusterReport
 from opdoctor.model.request import Request
+from opdoctor.model.text import counted
 from opdoctor.model.trial import Step
-from opdoctor.model.units import counted
 from opdoctor.probes.python import choose_python
 from opdoctor.trials.collective import IMPORT_SECONDS
 from opdoctor.trials.progress import Progress
@@ -35,7 +35,7 @@ _KNOCK_SECONDS = 2
 _WAITS_WHILE_CUT_OFF, _WAITS_FOR_THE_OTHERS = 30, 2
 _FAILED, _BAD_INPUT = 1, 2
 
-Verdict = tuple[int, str]  # the exit status, and the report's first line
+Outcome = tuple[int, str]  # the exit status, and the report's first line
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Run:
     request: Request
     refusal: str | None  # why this node cannot be checked, such as a config that it lacks
     progress: Progress
-    publish: Callable[[ClusterReport], Verdict]
+    publish: Callable[[ClusterReport], Outcome]
 
     @property
     def _seconds(self) -> float:
@@ -56,7 +56,7 @@ class Run:
         except InputError:  # the check says so, and this one may be able to tell the others
             return sys.executable
 
-    def take_part(self) -> Verdict:
+    def take_part(self) -> Outcome:
         """Raises InputError."""
         python = self._python()
         with Supervisor(job_environment(os.environ, python)) as supervisor:
@@ -66,22 +66,24 @@ class Run:
             request = replace(
                 self.request, in_cluster=True, nodes=self.request.nodes or self.launch.nodes
             )
-            duties = Duties(supervisor, python, self.launch, request, self.refusal, self.progress)
+            node_tasks = NodeTasks(
+                supervisor, python, self.launch, request, self.refusal, self.progress
+            )
             try:
                 with siblings.leading(self.launch):
-                    return self._lead(store, duties, tasks.start(duties.check))
+                    return self._lead(store, node_tasks, tasks.start(node_tasks.check))
             finally:
-                duties.tidy()
+                node_tasks.tidy()
 
     def _connect(self, store: Store) -> None:
         # Longer than any --timeout: a node's ranks and its check all import torch at once.
         store.connect(max(self._seconds, IMPORT_SECONDS))
 
-    def _follow(self, store: Store) -> Verdict:
+    def _follow(self, store: Store) -> Outcome:
         try:
             self._connect(store)
             rank = Rank(store, self.launch, self._seconds)
-            status, _ = _told(rank.await_verdict())
+            status, _ = _outcome_in(rank.await_verdict())
         except StoreError as error:
             # Its leader is cut off too, and must get to say why before the launcher ends it.
             if not siblings.outlast_leader(self.launch, _WAITS_WHILE_CUT_OFF * self._seconds):
@@ -91,35 +93,37 @@ class Run:
         rank.leave()
         return status, ""
 
-    def _lead(self, store: Store, duties: Duties, check: Future[Any]) -> Verdict:
+    def _lead(self, store: Store, node_tasks: NodeTasks, check: Future[Any]) -> Outcome:
         try:
             self._connect(store)
             if self.launch.coordinates:
                 return self._coordinate(
-                    Coordinator(store, self.launch, self._seconds, duties), duties, check
+                    Coordinator(store, self.launch, self._seconds, node_tasks), node_tasks, check
                 )
-            leader = Leader(store, self.launch, self._seconds, duties)
-            verdict = _told(leader.serve(check))
+            leader = Leader(store, self.launch, self._seconds, node_tasks)
+            verdict = _outcome_in(leader.serve(check))
         except StoreError as error:
             return self._go_alone(error, check)
         leader.leave()
         return verdict
 
-    def _coordinate(self, coordinator: Coordinator, duties: Duties, check: Future[Any]) -> Verdict:
+    def _coordinate(
+        self, coordinator: Coordinator, node_tasks: NodeTasks, check: Future[Any]
+    ) -> Outcome:
         self.progress("cluster", f"checking {counted(self.launch.nodes, 'node')}")
         answers = coordinator.gather_checks(check)
-        harvest = Harvest.of(answers)
-        wiring = inquiry.try_the_network(coordinator, answers, self.progress)
-        features = harvest.cpu_features()
+        results = NodeResults.of(answers)
+        network_map = inquiry.try_the_network(coordinator, answers, self.progress)
+        features = results.cpu_features()
         sharers = inquiry.cache_sharers(coordinator, features)
         self.progress("cluster", None)
-        harvest.lost = coordinator.lost
-        harvest.names = {node: hello.name for node, hello in coordinator.hellos.items()}
-        faults = (*findings.of_the_network(wiring), *findings.poorer_cpus(features, sharers))
+        results.lost = coordinator.lost
+        results.names = {node: hello.name for node, hello in coordinator.hellos.items()}
+        faults = (*findings.of_the_network(network_map), *findings.poorer_cpus(features, sharers))
         status, line = self.publish(
-            cluster_report(self.launch, self.request, harvest, faults, wiring.attempts)
+            cluster_report(self.launch, self.request, results, faults, network_map.attempts)
         )
-        if len(harvest.refusals) == self.launch.nodes:
+        if len(results.refusals) == self.launch.nodes:
             status = _BAD_INPUT
         coordinator.announce(status, line)
         return status, ""
@@ -127,14 +131,14 @@ class Run:
     def _knock(self) -> str | None:
         return network.knock(self.launch.host, self.launch.port, _KNOCK_SECONDS)
 
-    def _go_alone(self, error: StoreError, check: Future[Any]) -> Verdict:
+    def _go_alone(self, error: StoreError, check: Future[Any]) -> Outcome:
         knock = None if error.step is Step.IMPORT else self._knock()
-        harvest = Harvest.of({self.launch.node: check.result()})
-        harvest.names[self.launch.node] = socket.gethostname()
+        results = NodeResults.of({self.launch.node: check.result()})
+        results.names[self.launch.node] = socket.gethostname()
         fault = findings.cut_off(self.launch, error, knock)
         # No waiver can make up for a merged report that does not exist.
         self.publish(
-            cluster_report(self.launch, replace(self.request, ignore=()), harvest, [fault])
+            cluster_report(self.launch, replace(self.request, ignore=()), results, [fault])
         )
         self._linger(error)
         others_go_on = knock not in (None, network.REFUSED) and not self.launch.coordinates
@@ -160,7 +164,7 @@ class Run:
             time.sleep(1)
 
 
-def _told(verdict: Any) -> Verdict:
+def _outcome_in(verdict: Any) -> Outcome:
     status = verdict.get("status")
     is_known = type(status) is int and 0 <= status <= _BAD_INPUT
     return status if is_known else _FAILED, messages.text(verdict.get("line"), 400)

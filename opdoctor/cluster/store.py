@@ -55,7 +55,7 @@ class Store:
                 return run_worker(
                     supervisor,
                     python,
-                    "store.serve",
+                    "workers.store.serve",
                     {**arguments, "seconds": seconds},
                     self._life,
                     stdin=theirs.fileno(),

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from opdoctor.model import versions
-from opdoctor.model.units import size
+from opdoctor.model.text import size
 
 # What is unknown is left out. Keys may have a second part, as in `variables.CXX`.
 Profile = dict[str, str | int]

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from opdoctor.errors import InputError
-from opdoctor.explain import report_on
+from opdoctor.flows.read_log import report_on
 from opdoctor.logs.reading import read_blocks
-from opdoctor.logs.stream import STDIN, blocks, plain
+from opdoctor.logs.stream import STDIN, blocks, cleaned
 from opdoctor.model.report import SCHEMA_VERSION
 from opdoctor.render.json_format import render_json
 
@@ -63,7 +63,7 @@ def load_report(path: str) -> dict[str, Any]:
         text = _whole(blocks(path, [], as_written=True)).decode("utf-8-sig").replace("\0", "")
         if match := _JSON_START.search(text) or re.match(r'\s*\{(?=\s*["}])', text):
             return _from_json(text, match.end() - 1)
-        report = report_on(read_blocks({name: [plain(text)]}))
+        report = report_on(read_blocks({name: [cleaned(text)]}))
         if not (report.facts.packages.value or report.ops):
             raise InputError(
                 "it is neither ds_report's output nor that of `opdoctor report --format json`"

@@ -2,6 +2,7 @@
 
 import sys
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from opdoctor.resources import CHECKS
@@ -18,5 +19,6 @@ def parse(text: str) -> dict[str, Any]:
 
 
 @cache
-def read(name: str) -> dict[str, Any]:
+def read(name: str | Path) -> dict[str, Any]:
+    """Parses a table that comes with opdoctor. A relative name is taken to be in checks/."""
     return parse((CHECKS / name).read_text(encoding="utf-8"))

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from opdoctor.knowledge import cuda, packages
+from opdoctor.cuda import tables
+from opdoctor.knowledge import packages
 from opdoctor.logs.reading import Reading
 from opdoctor.model.arch import Arch
 from opdoctor.model.facts import (
@@ -93,7 +94,7 @@ def _toolkits(reading: Reading) -> Fact[tuple[Toolkit, ...]]:
         return _NOT_SAID
     if not version[0].isdigit():
         return absent("ds_report finds no nvcc")
-    archs, max_gcc = cuda.archs_of(version), cuda.newest_host_compiler(version, "gcc")
+    archs, max_gcc = tables.archs_of(version), tables.newest_host_compiler(version, "gcc")
     toolkit = Toolkit(
         home, "the log", True, "nvcc", version, root=home, archs=archs, max_gcc=max_gcc
     )
@@ -109,7 +110,7 @@ def _nvidia(reading: Reading) -> Nvidia | None:
         return None
     capability = Arch.from_nvcc_name(reading.value("capability") or "")
     gpus = tuple(Gpu(name, capability, index=n) for n, name in enumerate(names or ["NVIDIA GPU"]))
-    return Nvidia(GpuState.READY, gpus, driver, supported or cuda.newest_for_driver(driver or ""))
+    return Nvidia(GpuState.READY, gpus, driver, supported or tables.newest_for_driver(driver or ""))
 
 
 def _accelerator(reading: Reading, torch: Torch | None) -> Fact[Accelerator]:

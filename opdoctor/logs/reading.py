@@ -12,7 +12,7 @@ from opdoctor.errors import InputError
 from opdoctor.knowledge.log_reading import Symptom, setting, symptoms
 from opdoctor.knowledge.signatures import Signature, signatures
 from opdoctor.logs.lines import frames_in, is_quoted_source
-from opdoctor.logs.scan import Hit, Scan, Watch
+from opdoctor.logs.scan import FoundText, Scan, Watch
 from opdoctor.logs.stream import STDIN, EmptyLog, blocks
 from opdoctor.model.log import Line
 from opdoctor.privacy.names import Name, names_from, patterns_for_logs
@@ -28,7 +28,7 @@ _SIGNAL_WORDS = {"ill": 4, "abo": 6, "bus": 7, "kil": 9, "seg": 11, "acc": 11}
 
 
 @dataclass(frozen=True)
-class Sighted:
+class Match:
     signature: Signature
     line: Line
     details: Mapping[str, str]
@@ -47,7 +47,7 @@ class Exit:
 class Reading:
     files: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    sighted: list[Sighted] = field(default_factory=list)
+    matches: list[Match] = field(default_factory=list)
     symptoms: dict[Symptom, list[Line]] = field(default_factory=lambda: defaultdict(list))
     marks: dict[str, list[Line]] = field(default_factory=dict)
     exits: list[Exit] = field(default_factory=list)  # other than with 0
@@ -71,14 +71,14 @@ class Reading:
         return self.files.index(line.file), line.number
 
 
-def _around(hit: Hit) -> str:
+def _around(found: FoundText) -> str:
     """The line, or as much of a long one as shows the match."""
-    text, (start, end) = hit.match.string, hit.match.span()
+    text, (start, end) = found.match.string, found.match.span()
     before, after = text[:start], text[end:]
     # Where the scan cut an endless line, the word there may be half of a secret.
-    if hit.is_cut_before:
+    if found.is_cut_before:
         before = re.sub(r"^\S*", "...", before)
-    if hit.is_cut_after:
+    if found.is_cut_after:
         after = re.sub(r"(?<!\S)\S*$", "...", after, count=1)
     return shortened(before + text[start:end] + after, _LONGEST_LINE, len(before)).strip()
 
@@ -90,13 +90,13 @@ def _is_soft(match: re.Match[str]) -> bool:
     )
 
 
-def _is_a_message(hit: Hit) -> bool:
-    return not is_quoted_source(hit.match.string, hit.match.start(), hit.previous)
+def _is_a_message(found: FoundText) -> bool:
+    return not is_quoted_source(found.match.string, found.match.start(), found.previous)
 
 
-def _has_its_context(signature: Signature, hit: Hit, frames: Sequence[str]) -> bool:
+def _has_its_context(signature: Signature, found: FoundText, frames: Sequence[str]) -> bool:
     contexts = (
-        (signature.after, "".join(f"{line}\n" for line in hit.before)),
+        (signature.after, "".join(f"{line}\n" for line in found.before)),
         (signature.frames, "\n".join(frames)),
         (signature.raised_in, "".join(frames[-1:])),
     )
@@ -107,35 +107,37 @@ class _FileReader:
     def __init__(self, reading: Reading, name: str) -> None:
         self._reading, self._name = reading, name
 
-    def _line(self, hit: Hit) -> Line:
-        return Line(self._name, hit.number, _around(hit))
+    def _line(self, found: FoundText) -> Line:
+        return Line(self._name, found.number, _around(found))
 
-    def _signature(self, signature: Signature, hit: Hit) -> bool:
-        if not _is_a_message(hit):
+    def _signature(self, signature: Signature, found: FoundText) -> bool:
+        if not _is_a_message(found):
             return False
-        frames = frames_in(hit.before)
-        if not _has_its_context(signature, hit, frames):
+        frames = frames_in(found.before)
+        if not _has_its_context(signature, found, frames):
             return False
-        details = {name: value for name, value in hit.match.groupdict().items() if value}
-        is_soft = _is_soft(hit.match) and not signature.any_tone
+        details = {name: value for name, value in found.match.groupdict().items() if value}
+        is_soft = _is_soft(found.match) and not signature.any_tone
         kept = tuple(frame[:_LONGEST_LINE] for frame in frames[-_MOST_FRAMES:])
-        self._reading.sighted.append(Sighted(signature, self._line(hit), details, is_soft, kept))
+        self._reading.matches.append(Match(signature, self._line(found), details, is_soft, kept))
         return not is_soft  # warnings must not use up the signature
 
-    def _message(self, lines: list[Line], hit: Hit) -> bool:
-        is_error = not _is_soft(hit.match) and _is_a_message(hit)
-        lines += [self._line(hit)] if is_error else []
+    def _message(self, lines: list[Line], found: FoundText) -> bool:
+        is_error = not _is_soft(found.match) and _is_a_message(found)
+        lines += [self._line(found)] if is_error else []
         return is_error
 
-    def _exception(self, hit: Hit) -> bool:
-        is_message = _is_a_message(hit)
-        self._reading.exceptions += [(self._line(hit), _is_soft(hit.match))] if is_message else []
+    def _exception(self, found: FoundText) -> bool:
+        is_message = _is_a_message(found)
+        self._reading.exceptions += (
+            [(self._line(found), _is_soft(found.match))] if is_message else []
+        )
         return is_message
 
-    def _exit(self, hit: Hit) -> bool:
-        groups = {k.removeprefix("also_"): v for k, v in hit.match.groupdict().items() if v}
+    def _exit(self, found: FoundText) -> bool:
+        groups = {k.removeprefix("also_"): v for k, v in found.match.groupdict().items() if v}
         status = int(groups["status"]) if "status" in groups else None
-        if status == 0 or not _is_a_message(hit):
+        if status == 0 or not _is_a_message(found):
             return False
         if status is None:
             words = groups.get("words", "")[:3].lower()
@@ -143,22 +145,22 @@ class _FileReader:
         else:  # as Python gives it, as Python's through a shell, or as a shell does
             number = -status if status < 0 else 256 - status if status > 192 else status - 128
         signal = groups.get("name") or _SIGNALS.get(number)
-        self._reading.exits.append(Exit(self._line(hit), signal, status))
+        self._reading.exits.append(Exit(self._line(found), signal, status))
         return True
 
-    def _mark(self, name: str, hit: Hit) -> bool:
+    def _mark(self, name: str, found: FoundText) -> bool:
         # Progress comes all through a log and is never shown, so its text is not worth masking.
-        line = Line(self._name, hit.number, "") if name == "progress" else self._line(hit)
+        line = Line(self._name, found.number, "") if name == "progress" else self._line(found)
         self._reading.marks.setdefault(name, []).append(line)
         return True
 
-    def _fact(self, name: str, rank: int, hit: Hit) -> bool:
-        value = hit.match["value"] or hit.match["also"]
-        self._reading.values.setdefault(name, []).append((rank, value.strip(), self._line(hit)))
+    def _fact(self, name: str, rank: int, found: FoundText) -> bool:
+        value = found.match["value"] or found.match["also"]
+        self._reading.values.setdefault(name, []).append((rank, value.strip(), self._line(found)))
         return True
 
-    def _private_name(self, kind: str, hit: Hit) -> bool:
-        self._reading.names += names_from(kind, hit.match["value"])
+    def _private_name(self, kind: str, found: FoundText) -> bool:
+        self._reading.names += names_from(kind, found.match["value"])
         return True
 
     def watches(self) -> list[Watch]:

@@ -19,7 +19,7 @@ _CONTEXT_BYTES, _CONTEXT_LINES = 24 << 10, 80
 _ENOUGH_REFUSED = 128
 
 
-class Hit:
+class FoundText:
     """A match, which can look back for as long as the scan stays in its block."""
 
     def __init__(
@@ -54,7 +54,7 @@ class Hit:
 @dataclass(frozen=True, eq=False)
 class Watch:
     pattern: str
-    take: Callable[[Hit], bool]  # says whether it was of use
+    take: Callable[[FoundText], bool]  # says whether it was of use
     # After this many, it rests until the end of the log: 64 ranks say nothing that one does not.
     enough: int = 6
     in_each_block: bool = False  # it rests only until the next one
@@ -118,7 +118,7 @@ class Scan:
             if key in self._taken:  # through another of its literals
                 continue
             self._taken.add(key)
-            is_kept = watch.take(Hit(buffer, (start, end), number, who, match))
+            is_kept = watch.take(FoundText(buffer, (start, end), number, who, match))
             (self._kept if is_kept else self._refused)[watch] += 1
             if not final and self._is_resting(watch):
                 return

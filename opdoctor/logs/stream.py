@@ -80,7 +80,7 @@ def _encoding(first: bytes) -> str:
     return "utf-8"
 
 
-def plain(text: str) -> bytes:
+def cleaned(text: str) -> bytes:
     if not text.isascii():
         for odd, usual in {**_LOOK_ALIKES, **_INVISIBLE, **_LOST_ESCAPES}.items():
             if odd[0] in text:  # far quicker than a replace() that finds nothing
@@ -107,7 +107,7 @@ def blocks(path: str, notes: list[str], *, as_written: bool = False) -> Iterator
             for raw in _raw_blocks(file, notes):
                 decoder = decoder or codecs.getincrementaldecoder(_encoding(raw))("ignore")
                 text = decoder.decode(raw)
-                block = text.encode() if as_written else plain(text)
+                block = text.encode() if as_written else cleaned(text)
                 is_blank = is_blank and not block.strip()
                 yield block
     except OSError as error:

@@ -16,7 +16,7 @@ SETTINGS = {
 
 
 @dataclass(frozen=True)
-class Mishap:
+class RankFailure:
     node: int
     hung: bool
     activity: str
@@ -30,7 +30,7 @@ class Attempt:
     settings: tuple[str, ...]
     ranks: int
     passed: bool
-    mishaps: tuple[Mishap, ...] = ()  # errors before hangs
+    mishaps: tuple[RankFailure, ...] = ()  # errors before hangs
 
     @property
     def changes(self) -> str:

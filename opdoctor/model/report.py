@@ -133,7 +133,7 @@ class PlanStep:
 
 
 @dataclass(frozen=True)
-class Plan:
+class FixPlan:
     steps: tuple[PlanStep, ...]
     recheck: str  # a command
     ops_after: tuple[Op, ...] = ()  # with the steps that could be tried in place
@@ -152,7 +152,7 @@ class Report:
     packages: tuple[Op, ...] = ()
     job: Job | None = None
     strict: bool = False
-    plan: Plan | None = None
+    plan: FixPlan | None = None
     log: LogSummary | None = None
 
     def with_severity(self, severity: Severity) -> tuple[Finding, ...]:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from enum import Enum
 
 from opdoctor.model.arch import Arch
-from opdoctor.model.config import Config
 from opdoctor.model.facts import DeepSpeed, Facts
 from opdoctor.model.job import NeededOp
 from opdoctor.model.trial import Provider
 from opdoctor.model.variables import Change
+from opdoctor.providers.deepspeed.config.model import Config
 
 # What DS_ACCELERATOR accepts, over all releases.
 DEEPSPEED_ACCELERATORS = (

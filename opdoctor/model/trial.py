@@ -38,7 +38,7 @@ class Installed(Enum):
     NO = "no"
 
 
-class Need(Enum):
+class Requirement(Enum):
     """Something that an op depends on. Rules name the need that a fault takes away."""
 
     PYTHON = auto()
@@ -75,7 +75,7 @@ class Step(Enum):
         return self in (Step.PREFLIGHT, Step.COMPILE, Step.LINK)
 
 
-class Ending(Enum):
+class FailureKind(Enum):
     ERROR = "error"
     SIGNAL = "signal"
     TIMEOUT = "timeout"
@@ -85,7 +85,7 @@ class Ending(Enum):
 @dataclass(frozen=True)
 class Failure:
     step: Step
-    ending: Ending
+    ending: FailureKind
     output: str
     command: tuple[str, ...] = ()
     activity: str = ""  # what the step was doing, such as "the avx2 variant"
@@ -97,7 +97,7 @@ class Failure:
     @property
     def last_words(self) -> str:
         """One line on how it ended."""
-        if self.ending is Ending.TIMEOUT:
+        if self.ending is FailureKind.TIMEOUT:
             return f"no answer within {self.seconds:g} s"
         if self.signal:
             return f"killed by {self.signal}"
@@ -119,7 +119,7 @@ class Trial:
     provider: Provider
     op: str
     part: str
-    needs: frozenset[Need]
+    needs: frozenset[Requirement]
     goal: Stage = Stage.RAN  # reaching this proves it
     reached: Stage = Stage.NONE
     installed: Installed = Installed.NO

@@ -15,10 +15,10 @@ from torch import Tensor
 from opdoctor.optim import state as states
 from opdoctor.optim.aliases import SharedMasters, shared_masters
 from opdoctor.optim.kernel import kernel
-from opdoctor.optim.plan import Plan, Stepped, check_param
+from opdoctor.optim.pointer_table import PointerTable, Stepped, check_param
 from opdoctor.optim.staging import step_staged
 from opdoctor.optim.state import Moments, State
-from opdoctor.workers import abi
+from opdoctor.providers.bundled.worker import abi
 
 Group = dict[str, Any]
 Params: TypeAlias = Iterable[Tensor] | Iterable[Group] | Iterable[tuple[str, Tensor]]
@@ -51,9 +51,9 @@ def _name(group: Group, number: int, index: int) -> str:
 
 
 def _run(
-    plan: Plan, stepped: Stepped, hyper: abi.Hyper, shared: Mapping[int, SharedMasters]
+    table: PointerTable, stepped: Stepped, hyper: abi.Hyper, shared: Mapping[int, SharedMasters]
 ) -> None:
-    for turn in plan.turns:
+    for turn in table.turns:
         params = (stepped.params[at] for at in turn.places) if shared else ()
         aliases = [param for param in params if id(param) in shared]
         for param in aliases:
@@ -83,7 +83,7 @@ class CPUOptimizer(torch.optim.Optimizer):
 
     def __init__(self, params: Params, defaults: Group) -> None:
         self._check_settings(defaults)
-        self._plans: dict[int, Plan] = {}  # by group. ZeRO shows one group at a time.
+        self._tables: dict[int, PointerTable] = {}  # by group. ZeRO shows one group at a time.
         super().__init__(params, defaults)
         kernel()  # so that a machine which cannot build it fails before the first batch
 
@@ -116,7 +116,9 @@ class CPUOptimizer(torch.optim.Optimizer):
         """GradScaler refuses to unscale fp16 gradients, so then the kernel does it, in fp32."""
         return any(p.dtype is torch.float16 for group in self.param_groups for p in group["params"])
 
-    def _prepare(self, number: int, group: Group, scale: float) -> tuple[Plan, Stepped, abi.Hyper]:
+    def _prepare(
+        self, number: int, group: Group, scale: float
+    ) -> tuple[PointerTable, Stepped, abi.Hyper]:
         params, grads = group["params"], list(map(attrgetter("grad"), group["params"]))
         places: Sequence[int] = range(len(params))
         if any(map(is_, grads, repeat(None))):
@@ -128,14 +130,14 @@ class CPUOptimizer(torch.optim.Optimizer):
             self._hyper(group),
         )
         hyper.step, hyper.grad_scale = 1, -scale if group.get("maximize") else scale
-        plan = self._plans.get(id(group))
-        if not (plan and plan.renew(stepped)):
-            plan = self._plans[id(group)] = Plan(
+        table = self._tables.get(id(group))
+        if not (table and table.renew(stepped)):
+            table = self._tables[id(group)] = PointerTable(
                 stepped, lambda at: _name(group, number, places[at])
             )
             self._may_have_aliases = True
-        kernel().check_many(*plan.turns[0].entries, hyper)
-        return plan, stepped, hyper
+        kernel().check_many(*table.turns[0].entries, hyper)
+        return table, stepped, hyper
 
     def _shared_masters(self) -> dict[int, SharedMasters]:
         """If there are none, they are not looked for again until a group's tensors change."""
@@ -153,8 +155,8 @@ class CPUOptimizer(torch.optim.Optimizer):
         if found_inf is not None and float(found_inf):
             return loss
         scale = 1 if grad_scale is None else 1 / float(grad_scale)
-        if len(self._plans) > len(self.state) + len(self.param_groups):  # of groups that are gone
-            self._plans.clear()
+        if len(self._tables) > len(self.state) + len(self.param_groups):  # of groups that are gone
+            self._tables.clear()
         with torch.no_grad():
             # Every group is checked before any is stepped, so that an error changes no weight.
             groups = [self._prepare(n, group, scale) for n, group in enumerate(self.param_groups)]
@@ -194,5 +196,5 @@ class CPUOptimizer(torch.optim.Optimizer):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._plans = {}
+        self._tables = {}
         self.state.update({k: v.state for k, v in self.state.items() if isinstance(v, _Shielded)})

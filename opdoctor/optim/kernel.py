@@ -12,7 +12,7 @@ import torch
 
 from opdoctor.optim import libraries
 from opdoctor.optim.libraries import KernelError
-from opdoctor.workers import abi
+from opdoctor.providers.bundled.worker import abi
 from opdoctor.workers.channel import OpError
 
 VARIANT_VARIABLE = "OPDOCTOR_CPU_VARIANT"

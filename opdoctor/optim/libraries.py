@@ -15,20 +15,20 @@ from opdoctor.children.environment import job_environment
 from opdoctor.children.supervisor import Supervisor
 from opdoctor.children.tasks import Deadline
 from opdoctor.children.worker import run_worker
-from opdoctor.examine import examine
+from opdoctor.flows.examine import examine
 from opdoctor.model.arch import Arch
 from opdoctor.model.report import Report
 from opdoctor.model.request import Depth, Request
 from opdoctor.model.trial import Failure, Provider
 from opdoctor.probes.toolchain import probe_compiler
+from opdoctor.providers.bundled import recipes
+from opdoctor.providers.bundled.builder import build
+from opdoctor.providers.bundled.cache import Cache, toolchain_digest
+from opdoctor.providers.bundled.worker import abi
 from opdoctor.render.printable import printable
 from opdoctor.render.redaction import redacted
 from opdoctor.render.wording import finding_in_full
 from opdoctor.resources import cache_home
-from opdoctor.trials.bundled import recipes
-from opdoctor.trials.bundled.builder import build
-from opdoctor.trials.bundled.cache import Cache, toolchain_digest
-from opdoctor.workers import abi
 from opdoctor.workers.channel import OpError
 
 _OWN_BUILD = "optim"
@@ -135,7 +135,13 @@ def _build_kernel() -> abi.Library:
             raise _kernel_error(path.last_words)
         # In a worker first, so that a build which crashes or miscounts never gets into the job.
         arguments = {"library": str(path), "rules": list(abi.RULES)}
-        reply = run_worker(supervisor, sys.executable, "bundled_cpu.optimizer", arguments, deadline)
+        reply = run_worker(
+            supervisor,
+            sys.executable,
+            "providers.bundled.worker.cpu.optimizer",
+            arguments,
+            deadline,
+        )
         if reply.failure:
             raise _kernel_error(reply.failure.last_words)
         toolchain = toolchain_digest(recipe, [compiler.value, platform.libc_ver()])

@@ -16,8 +16,8 @@ from opdoctor.model.arch import Arch
 from opdoctor.optim import libraries
 from opdoctor.optim.kernel import kernel
 from opdoctor.optim.libraries import KernelError
-from opdoctor.workers import abi
-from opdoctor.workers.bundled_cuda import check_copy_back
+from opdoctor.providers.bundled.worker import abi
+from opdoctor.providers.bundled.worker.gpu import check_copy_back
 from opdoctor.workers.channel import OpError, WrongResult
 
 _CHECKED_LENGTHS = (8201,)  # more than one of the check's tiles, and quick at each start

@@ -7,7 +7,7 @@ from typing import Any
 from opdoctor.optim import state as states
 from opdoctor.optim.base import SCHEDULED, CPUOptimizer, Group, Number, Params, setting
 from opdoctor.optim.state import Moments
-from opdoctor.workers import abi
+from opdoctor.providers.bundled.worker import abi
 
 
 def _common(group: Group, rule: str, **more: float) -> abi.Hyper:

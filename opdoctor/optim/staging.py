@@ -14,7 +14,7 @@ from opdoctor.optim import tensors
 from opdoctor.optim.kernel import kernel
 from opdoctor.optim.links import CudaLink, HostLink, Slot
 from opdoctor.optim.state import STEP, Moments, State, described
-from opdoctor.workers import abi
+from opdoctor.providers.bundled.worker import abi
 
 Triple = tuple[Tensor, Tensor, State]  # a parameter, its gradient and its state
 

@@ -19,7 +19,7 @@ from opdoctor.optim.tensors import (
     lacks_storage,
     order_of,
 )
-from opdoctor.workers import abi
+from opdoctor.providers.bundled.worker import abi
 
 State = MutableMapping[str, Any]
 # For each key that a rule keeps: its field in od_tensor, and its first value.

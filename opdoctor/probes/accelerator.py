@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from dataclasses import replace
 
-from opdoctor.knowledge import cuda
+from opdoctor.cuda import tables
+from opdoctor.cuda.driver import has_display_device
 from opdoctor.model.arch import Arch, nearest_supported
 from opdoctor.model.facts import (
     Accelerator,
@@ -19,8 +20,7 @@ from opdoctor.model.facts import (
     unknown,
 )
 from opdoctor.model.request import DEEPSPEED_ACCELERATORS, Request
-from opdoctor.model.units import counted
-from opdoctor.probes.nvidia import has_display_device
+from opdoctor.model.text import counted
 
 _INTEL_PCI_VENDOR = "0x8086"
 _WHY_NO_CUDA = {
@@ -73,7 +73,7 @@ def choose_archs(facts: Facts, request: Request) -> Fact[TargetArchs]:
     variable = facts.variable("TORCH_CUDA_ARCH_LIST")
     if variable and variable != "native":
         try:
-            return chosen(cuda.parse_arch_list(variable), ArchOrigin.VARIABLE)
+            return chosen(tables.parse_arch_list(variable), ArchOrigin.VARIABLE)
         except ValueError as error:
             return absent(f"TORCH_CUDA_ARCH_LIST cannot be read: {error}")
 
@@ -81,7 +81,7 @@ def choose_archs(facts: Facts, request: Request) -> Fact[TargetArchs]:
     if facts.nvidia.value and (gpus := facts.nvidia.value.capabilities):
         archs = {nearest_supported(gpu, supported) for gpu in gpus}
         return chosen(tuple(sorted(archs)), ArchOrigin.GPUS)
-    defaults = [arch for arch in cuda.default_archs() if arch in supported] or supported[-1:]
+    defaults = [arch for arch in tables.default_archs() if arch in supported] or supported[-1:]
     if not defaults:
         return unknown("there is no GPU, and no nvcc that lists its architectures")
     return chosen((*defaults[:-1], replace(defaults[-1], ptx=True)), ArchOrigin.DEFAULT)

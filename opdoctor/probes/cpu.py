@@ -53,7 +53,7 @@ def parse_cpuinfo(text: str) -> Cpu | None:
 def probe_cpu(supervisor: Supervisor, deadline: Deadline) -> Fact[Cpu]:
     if cpu := parse_cpuinfo(text_of(Path("/proc/cpuinfo"))):
         return known(cpu, "/proc/cpuinfo")
-    reply = run_worker(supervisor, sys.executable, "cpu_info.probe", {}, deadline)
+    reply = run_worker(supervisor, sys.executable, "workers.cpu_info.probe", {}, deadline)
     if reply.failure:
         return unknown(f"py-cpuinfo failed: {reply.failure.last_words}")
     return known(_cpu(**reply.data), "py-cpuinfo")

@@ -75,18 +75,18 @@ def probe_interpreter(supervisor: Supervisor, choice: Choice, deadline: Deadline
         if choice.explicit:
             raise InputError(f"--python {choice.executable}: not a working Python ({why})")
         return Interpreter(absent(f"{choice.executable} ({choice.why}) does not start: {why}"))
-    told = json.loads(line[1])
-    is_conda = os.path.isdir(os.path.join(told["prefix"], "conda-meta"))
+    reported = json.loads(line[1])
+    is_conda = os.path.isdir(os.path.join(reported["prefix"], "conda-meta"))
     python = Python(
         executable=choice.executable,
-        version=told["version"],
-        prefix=told["prefix"],
-        kind="venv" if told["is_venv"] else "conda" if is_conda else "system",
-        include_dir=told["include_dir"],
-        abiflags=told["abiflags"],
-        site_dirs=tuple(folder for folder in told["path"] if os.path.isdir(folder)),
+        version=reported["version"],
+        prefix=reported["prefix"],
+        kind="venv" if reported["is_venv"] else "conda" if is_conda else "system",
+        include_dir=reported["include_dir"],
+        abiflags=reported["abiflags"],
+        site_dirs=tuple(folder for folder in reported["path"] if os.path.isdir(folder)),
     )
-    return Interpreter(known(python, choice.why), told["folders"])
+    return Interpreter(known(python, choice.why), reported["folders"])
 
 
 def probe_headers(python: Python, environment: Mapping[str, str]) -> Fact[str]:

@@ -9,7 +9,7 @@ from opdoctor.files import text_of
 from opdoctor.knowledge import torch_releases
 from opdoctor.model.arch import Arch
 from opdoctor.model.facts import Fact, Torch, absent, known
-from opdoctor.probes.literals import assigned_literals
+from opdoctor.probes.python_literals import assigned_literals
 
 
 def _cxx11_abi(folder: Path, version: str) -> bool | None:

@@ -7,24 +7,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from types import ModuleType
 
+from opdoctor.cuda import file_remedies, release_remedies
 from opdoctor.knowledge import packages
 from opdoctor.knowledge.catalogue import RemedyTemplate, causes, shared_remedies
 from opdoctor.model.report import Kind, Remedy
 from opdoctor.model.variables import Action, Change
 from opdoctor.remedies import (
+    already_here,
     commands,
-    cuda_files,
-    cuda_releases,
     folders,
     from_logs,
     invocations,
     job_values,
-    on_hand,
-    rebuilding,
     reinstalling,
     shell,
     windows,
 )
+from opdoctor.remedies import op_values as rebuilding
 from opdoctor.remedies.conditions import CONDITIONS, POSSIBLE_IN_A_LOG
 from opdoctor.remedies.situation import NoSafeCommand, Situation, Value
 
@@ -33,9 +32,11 @@ def _by_name(*modules: ModuleType) -> dict[str, Value]:
     return {value.__name__: value for module in modules for value in module.VALUES}
 
 
-_FROM_FACTS = _by_name(commands, cuda_releases, invocations, job_values, rebuilding, reinstalling)
+_FROM_FACTS = _by_name(
+    commands, release_remedies, invocations, job_values, rebuilding, reinstalling
+)
 # The others look at this machine's files, which have nothing to do with a pasted log.
-VALUES = {**_FROM_FACTS, **_by_name(cuda_files, folders, on_hand)}
+VALUES = {**_FROM_FACTS, **_by_name(file_remedies, folders, already_here)}
 LOG_VALUES = {**_FROM_FACTS, **_by_name(from_logs)}
 _BUILDING = ("{opdoctor_build}", "{rebuild_deepspeed}", "{rebuild_package}")
 PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z_]+)\}")
@@ -109,7 +110,7 @@ def _check_the_installer(lines: Sequence[str], here: Situation, notes: list[str]
 
 
 def _with_commands(remedy: Remedy, template: RemedyTemplate, here: Situation) -> Remedy:
-    links = cuda_files.library_links(here) if template.link_libraries and not here.is_log else ()
+    links = file_remedies.library_links(here) if template.link_libraries and not here.is_log else ()
     if template.link_libraries and not links:
         raise _NotHere
     fill = _Filler(here)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from opdoctor.knowledge.deepspeed_releases import refuses_cuda_by_name
+from opdoctor.cuda import file_remedies, release_remedies
 from opdoctor.model import versions
 from opdoctor.model.collective import SETTINGS
 from opdoctor.model.facts import GpuState, Host
 from opdoctor.model.report import Severity
 from opdoctor.model.request import DEEPSPEED_ACCELERATORS, Depth
-from opdoctor.remedies import cuda_files, cuda_releases, on_hand
+from opdoctor.providers.deepspeed.releases import refuses_cuda_by_name
+from opdoctor.remedies import already_here
 from opdoctor.remedies.situation import Situation
 
 Condition = Callable[[Situation], object]
@@ -145,7 +146,7 @@ def _bundled_adam_could_stand_in(here: Situation) -> bool:
 
 def _torchs_cuda_lacks_the_gpus(here: Situation) -> bool:
     version = here.facts.torch.value and here.facts.torch.value.cuda
-    return not cuda_releases.compiles_for_the_gpus(here, version) if version else False
+    return not release_remedies.compiles_for_the_gpus(here, version) if version else False
 
 
 def _knows_torch(here: Situation) -> bool:
@@ -179,7 +180,7 @@ CONDITIONS: dict[str, Condition] = {
     "clang": _compiler_is("clang"),
     "cuda": lambda here: here.facts.on_cuda,
     "arch-option": lambda here: here.request.archs,
-    "knows-archs": cuda_files.supported_archs,
+    "knows-archs": file_remedies.supported_archs,
     "has-gpu-hardware": _has_gpu_hardware,
     "nvcc-is-wrapper": _nvcc_is_wrapper,
     "torch-too-new-for-driver": _torch_too_new_for_driver,
@@ -188,7 +189,7 @@ CONDITIONS: dict[str, Condition] = {
     "binary-lacks-arch": _details_are(lacking="binary"),
     "module-is-for-other-gpus": _details_are(lacking="optional-binary"),
     "gpu-is-refused": lambda here: "refusal" in here.finding.details,
-    "a-torch-build-has-the-gpu": cuda_releases.cuda_for_gpu,
+    "a-torch-build-has-the-gpu": release_remedies.cuda_for_gpu,
     "gpu-is-lost": _details_are(gpu="lost"),
     "mig-is-on": _details_are(gpu="mig"),
     "driver-gave-no-answer": _details_are(gpu="silent"),
@@ -205,8 +206,8 @@ CONDITIONS: dict[str, Condition] = {
     "reused-without-rebuild": _reused_without_rebuild,
     "shm-is-full": _details_are(shm="full"),
     "memlock-can-rise": _memlock_can_rise,
-    "prefix-has-libaio": _on_this_machine(on_hand.libaio_headers),
-    "environment-has-ninja": _on_this_machine(on_hand.environment_ninja_folder),
+    "prefix-has-libaio": _on_this_machine(already_here.libaio_headers),
+    "environment-has-ninja": _on_this_machine(already_here.environment_ninja_folder),
     "deepspeed-refuses-cuda-by-name": _deepspeed_refuses_cuda_by_name,
     "bad-DS_ACCELERATOR": _bad_ds_accelerator,
     "log": lambda here: here.is_log,

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from opdoctor.knowledge import cuda, deepspeed_releases, torch_releases
+from opdoctor.cuda import release_remedies, tables
+from opdoctor.knowledge import torch_releases
 from opdoctor.model import versions
 from opdoctor.model.arch import Arch
 from opdoctor.model.facts import Facts, Host, Python, known
-from opdoctor.remedies import cuda_releases
+from opdoctor.providers.deepspeed import releases
 from opdoctor.remedies.shell import HOME, Words, words
 from opdoctor.remedies.situation import NoSafeCommand, Situation, Value
 
@@ -58,11 +59,11 @@ def wanted_cuda(here: Situation) -> str | None:
 
 
 def conda_cuda(here: Situation) -> str | None:
-    return cuda_releases.conda_cuda(here) if wanted_cuda(here) else None
+    return release_remedies.conda_cuda(here) if wanted_cuda(here) else None
 
 
 def driver_floor(here: Situation) -> str | None:
-    return cuda_releases.driver_floor(here) if wanted_cuda(here) else None
+    return release_remedies.driver_floor(here) if wanted_cuda(here) else None
 
 
 def new_toolkit(here: Situation) -> str:
@@ -85,13 +86,13 @@ def _refused_arch(here: Situation) -> Arch | None:
 
 def cuda_for_arch(here: Situation) -> str:
     arch = _refused_arch(here)
-    return (arch and cuda.toolkits_for(arch)) or "of a release that knows this GPU"
+    return (arch and tables.toolkits_for(arch)) or "of a release that knows this GPU"
 
 
 def older_arch(here: Situation) -> str | None:
     """Only for a GPU that is too new: no PTX helps one that nvcc has dropped."""
     arch = _refused_arch(here)
-    older = [usual for usual in cuda.default_archs() if arch and usual < arch]
+    older = [usual for usual in tables.default_archs() if arch and usual < arch]
     return f"{older[0]}+PTX" if older else None
 
 
@@ -102,15 +103,15 @@ def torch_for_toolkit(here: Situation) -> str | None:
         b for b in torch_releases.all_cuda_builds() if versions.major(b) == versions.major(nvcc)
     ]
     if (torch and versions.release(torch.version)) or not builds:
-        return cuda_releases.torch_for_toolkit(here)
+        return release_remedies.torch_for_toolkit(here)
     older = [build for build in builds if versions.release(build) <= versions.release(nvcc)]
-    index = cuda_releases.torch_index((older or builds[:1])[-1])
+    index = release_remedies.torch_index((older or builds[:1])[-1])
     raise NoSafeCommand(f"If your torch came from pip, install the same version from {index}")
 
 
 def build_variables(here: Situation) -> str:
     ops = here.finding.details.get("ops", "cpu_adam").split()
-    return words(*(f"{deepspeed_releases.build_variable(op)}=1" for op in ops))
+    return words(*(f"{releases.build_variable(op)}=1" for op in ops))
 
 
 def being_installed(here: Situation) -> str:

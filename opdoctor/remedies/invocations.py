@@ -12,8 +12,8 @@ from dataclasses import replace
 from opdoctor.model.arch import arch_list
 from opdoctor.model.facts import Facts
 from opdoctor.model.request import LONGEST_TIMEOUT, Depth, Request
+from opdoctor.model.text import exact_count
 from opdoctor.model.trial import Provider
-from opdoctor.model.units import exact_count
 from opdoctor.remedies.shell import Words, words
 from opdoctor.remedies.situation import Situation, Value
 

@@ -6,15 +6,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from opdoctor.model.facts import Facts
-from opdoctor.model.report import Finding, Op, Plan, PlanStep, Remedy, Report, Scope
+from opdoctor.model.report import Finding, FixPlan, Op, PlanStep, Remedy, Report, Scope
+from opdoctor.model.text import listed
 from opdoctor.model.trial import Stage
-from opdoctor.model.units import listed
 from opdoctor.model.variables import Change
 from opdoctor.remedies import shell
 from opdoctor.remedies.advice import remedies_for
 from opdoctor.remedies.choice import add_untried, best_first, in_order
 from opdoctor.remedies.invocations import command_for
-from opdoctor.remedies.search import Attempt, State
+from opdoctor.remedies.search import SearchState, TriedRemedy
 from opdoctor.remedies.situation import Situation
 
 _REACHED = {
@@ -40,12 +40,12 @@ def _with_outcome(remedy: Remedy, blocked: Sequence[str], end: Report) -> Remedy
     return replace(remedy, verified=True, verified_to=stage, outcome=outcome)
 
 
-def _left_of(finding: Finding, spent: Iterable[Attempt]) -> tuple[Remedy, ...]:
+def _left_of(finding: Finding, spent: Iterable[TriedRemedy]) -> tuple[Remedy, ...]:
     used = [attempt.remedy for attempt in spent if attempt.finding.id == finding.id]
     return tuple(remedy for remedy in finding.remedies if remedy not in used)
 
 
-def _tried_step(attempt: Attempt, end: State) -> PlanStep:
+def _tried_step(attempt: TriedRemedy, end: SearchState) -> PlanStep:
     finding = attempt.finding
     others = _left_of(finding, (*end.kept, *end.dropped))
     return PlanStep(
@@ -66,7 +66,9 @@ def _options_step(changes: tuple[Change, ...], end: Report) -> PlanStep:
     return PlanStep(reason, (), remedy if remedy.verified else unverified)
 
 
-def _findings(start: State, end: State, steps: Sequence[PlanStep]) -> tuple[Finding, ...]:
+def _findings(
+    start: SearchState, end: SearchState, steps: Sequence[PlanStep]
+) -> tuple[Finding, ...]:
     """All that was met on the way, each with its remedies as the plan has them."""
     met = (attempt for kept in end.kept for attempt in (kept.finding, *kept.also_cleared))
     by_id: dict[str, Finding] = {}
@@ -80,7 +82,7 @@ def _findings(start: State, end: State, steps: Sequence[PlanStep]) -> tuple[Find
     return tuple(sorted(by_id.values(), key=lambda finding: finding.severity.rank))
 
 
-def with_plan(start: State, end: State, implied: tuple[Change, ...]) -> Report:
+def with_plan(start: SearchState, end: SearchState, implied: tuple[Change, ...]) -> Report:
     def advise(finding: Finding, facts: Facts) -> tuple[Remedy, ...]:
         return remedies_for(Situation(facts, end.request, finding))
 
@@ -92,7 +94,7 @@ def with_plan(start: State, end: State, implied: tuple[Change, ...]) -> Report:
         if finding.fails(strict=True)
     ]
     steps = in_order(add_untried(tried, left, end.report.facts, advise))
-    plan = Plan(
+    plan = FixPlan(
         steps,
         recheck=command_for(end.report.facts, end.request),
         ops_after=end.report.ops,

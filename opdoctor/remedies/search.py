@@ -23,7 +23,7 @@ _FOR_CUDA = Change(Action.SET, "DS_ACCELERATOR", "cuda")
 
 
 @dataclass(frozen=True)
-class Attempt:
+class TriedRemedy:
     finding: Finding
     remedy: Remedy
     also_cleared: tuple[Finding, ...] = ()
@@ -31,12 +31,12 @@ class Attempt:
 
 
 @dataclass(frozen=True)
-class State:
+class SearchState:
     request: Request
     report: Report
     compiled: bool  # nothing was put off
-    kept: tuple[Attempt, ...] = ()
-    dropped: tuple[Attempt, ...] = ()
+    kept: tuple[TriedRemedy, ...] = ()
+    dropped: tuple[TriedRemedy, ...] = ()
     settled: frozenset[Hashable] = frozenset()
 
 
@@ -74,10 +74,10 @@ class Search:
         self._look, self._scratch = look, scratch
         self._tries = 0
 
-    def start(self, request: Request) -> State:
+    def start(self, request: Request) -> SearchState:
         return self._examined(request, "", frozenset())
 
-    def _examined(self, request: Request, why: str, settled: frozenset[Hashable]) -> State:
+    def _examined(self, request: Request, why: str, settled: frozenset[Hashable]) -> SearchState:
         compiled = True
 
         def nothing_quicker_is_left(so_far: Report) -> bool:
@@ -86,7 +86,7 @@ class Search:
             return compiled
 
         report = self._look(request, why, nothing_quicker_is_left)
-        return State(request, report, compiled, settled=settled)
+        return SearchState(request, report, compiled, settled=settled)
 
     def _changes(self, remedy: Remedy) -> Iterator[Change]:
         """Links are made in a scratch folder, which then stands for the remedy's own."""
@@ -98,7 +98,7 @@ class Search:
                 os.symlink(link.target, os.path.join(folder, os.path.basename(link.path)))
         return (replace(c, value=stand_ins.get(c.value, c.value)) for c in remedy.variables)
 
-    def _with_remedy(self, state: State, finding: Finding, remedy: Remedy) -> State:
+    def _with_remedy(self, state: SearchState, finding: Finding, remedy: Remedy) -> SearchState:
         request, nvidia = state.request, state.report.facts.nvidia.value
         request = replace(request, variables=(*request.variables, *self._changes(remedy)))
         if _FOR_CUDA in remedy.variables and nvidia and nvidia.state is GpuState.NO_GPU:
@@ -106,10 +106,10 @@ class Search:
         after = self._examined(request, remedy.summary, state.settled)
         left = {finding.id, *(f.id for f in _faults(after.report).values())}
         cleared = tuple(f for f in _faults(state.report).values() if f.id not in left)
-        kept = (*state.kept, Attempt(finding, remedy, cleared))
+        kept = (*state.kept, TriedRemedy(finding, remedy, cleared))
         return replace(after, kept=kept, dropped=state.dropped)
 
-    def finish(self, state: State) -> State:
+    def finish(self, state: SearchState) -> SearchState:
         finding = _next_fault(state.report, state.settled)
         if finding is None and state.compiled:
             return state
@@ -118,7 +118,7 @@ class Search:
             return self.finish(replace(again, kept=state.kept, dropped=state.dropped))
 
         state = replace(state, settled=state.settled | {_fault(finding)})
-        partial: State | None = None
+        partial: SearchState | None = None
         for remedy in best_first(finding.remedies, state.report.facts):
             if not remedy.harmless or self._tries >= _MOST_TRIES:
                 continue
@@ -136,7 +136,7 @@ class Search:
                 continue
             else:
                 setback = f"It led to {new[0].id}."
-            failed = Attempt(finding, remedy, setback=setback)
+            failed = TriedRemedy(finding, remedy, setback=setback)
             state = replace(state, dropped=(*state.dropped, failed))
             partial = partial and replace(partial, dropped=(*partial.dropped, failed))
 

@@ -7,7 +7,7 @@ import shlex
 from dataclasses import replace
 
 from opdoctor.model.report import Remedy
-from opdoctor.model.units import listed
+from opdoctor.model.text import listed
 from opdoctor.model.variables import Action, Change
 
 _PROGRAMS = re.compile(r"python3?|.*python\.exe|uv|opdoctor|wsl|docker|nvidia-smi|torchrun")

@@ -7,16 +7,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from xml.etree.ElementTree import Element, SubElement
 
-from opdoctor.cluster import hostlist
 from opdoctor.compare.profile import NONE
+from opdoctor.model import hostlist
 from opdoctor.model.cluster import ClusterFinding, ClusterReport, Group, NodeState
 from opdoctor.model.collective import NAMES
 from opdoctor.model.report import SCHEMA_VERSION, Severity
-from opdoctor.model.units import counted, listed, numbered
+from opdoctor.model.text import counted, listed, numbered
 from opdoctor.privacy.names import HOST, names_from
 from opdoctor.render import github, junit, wording
 from opdoctor.render.environment import attempt_rows
-from opdoctor.render.json_format import plain
+from opdoctor.render.json_format import as_json
 from opdoctor.render.layout import bold, coloured, commands, dim, field, hanging, joined, section
 from opdoctor.render.printable import printable
 from opdoctor.render.redaction import redacted_tree
@@ -169,7 +169,7 @@ def _json(report: ClusterReport) -> str:
         "depth": "cluster",
         "passed": report.passed,
     }
-    return json.dumps(document | plain(report), default=plain, indent=2) + "\n"
+    return json.dumps(document | as_json(report), default=as_json, indent=2) + "\n"
 
 
 def render_cluster(

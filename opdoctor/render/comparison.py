@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from opdoctor.model.comparison import Comparison
 from opdoctor.model.report import SCHEMA_VERSION
-from opdoctor.model.units import counted, listed
+from opdoctor.model.text import counted, listed
 from opdoctor.render import markdown
 from opdoctor.render.layout import bold, coloured, field, hanging, joined
 from opdoctor.render.printable import printable

@@ -24,7 +24,7 @@ from opdoctor.model.facts import (
     Toolkit,
     Torch,
 )
-from opdoctor.model.units import counted, listed, short_count, size
+from opdoctor.model.text import counted, listed, short_count, size
 
 T = TypeVar("T")
 Row = tuple[str, str]
@@ -41,7 +41,7 @@ def _joined(*pieces: Any) -> str:
     return ", ".join(str(piece) for piece in pieces if piece)
 
 
-def _told(fact: Fact[T], describe: Callable[[T], str]) -> str:
+def _described(fact: Fact[T], describe: Callable[[T], str]) -> str:
     if fact.value is not None:
         return describe(fact.value)
     return f"{'missing' if fact.is_absent else 'unknown'}: {fact.source}"
@@ -109,7 +109,7 @@ def _torch(torch: Torch, imports: Fact[bool]) -> str:
 
 
 def _compiler(fact: Fact[Compiler]) -> str:
-    return _told(fact, lambda found: f"{found}, {' '.join(found.command)} ({fact.source})")
+    return _described(fact, lambda found: f"{found}, {' '.join(found.command)} ({fact.source})")
 
 
 def _links(fact: Fact[bool]) -> str:
@@ -149,18 +149,21 @@ def _cuda_rows(facts: Facts) -> Iterator[Row]:
     if facts.nvidia.value:
         yield from _nvidia_rows(facts.nvidia.value)
     else:
-        yield "GPU", _told(facts.nvidia, str)
+        yield "GPU", _described(facts.nvidia, str)
     for toolkit in facts.toolkits.value or ():
         yield "CUDA toolkit", _toolkit(toolkit, in_detail=facts.on_cuda)
     if not facts.toolkits.value:
         yield (
             "CUDA toolkit",
-            "none found" if facts.toolkits.is_absent else _told(facts.toolkits, str),
+            "none found" if facts.toolkits.is_absent else _described(facts.toolkits, str),
         )
     if facts.on_cuda and facts.toolkit:
         yield "nvcc's host", _compiler(facts.nvcc_host_compiler)
         target = facts.target_archs
-        yield "Target archs", _told(target, lambda t: f"{arch_list(t.archs)} ({target.source})")
+        yield (
+            "Target archs",
+            _described(target, lambda t: f"{arch_list(t.archs)} ({target.source})"),
+        )
 
 
 def attempt_rows(attempts: Iterable[Attempt]) -> Iterator[tuple[str, str]]:
@@ -178,21 +181,24 @@ def attempt_rows(attempts: Iterable[Attempt]) -> Iterator[tuple[str, str]]:
 
 def environment_rows(facts: Facts) -> Iterator[Row]:
     python, accelerator = facts.python, facts.accelerator
-    yield "System", _told(facts.host, _host)
-    yield "CPU", _told(facts.cpu, _cpu)
+    yield "System", _described(facts.host, _host)
+    yield "CPU", _described(facts.cpu, _cpu)
     if speed := facts.cpu_adam_speed.value:
         how = f"{counted(speed.threads, 'thread')} with {speed.variant}"
         rate = f"{short_count(int(float(f'{speed.params_per_second:.3g}')))} parameters a second"
         yield "CPU Adam", f"{rate} on {how} ({facts.cpu_adam_speed.source})"
-    yield "Memory", _told(facts.memory, _memory)
-    yield "/dev/shm", _told(facts.shm, lambda shm: f"{size(shm.free)} free of {size(shm.total)}")
-    yield "Limits", _told(facts.limits, _limits)
-    yield "Python", _told(python, lambda p: f"{p.version}, {p.executable} ({python.source})")
-    yield "Python.h", _told(facts.python_headers, str)
+    yield "Memory", _described(facts.memory, _memory)
+    yield (
+        "/dev/shm",
+        _described(facts.shm, lambda shm: f"{size(shm.free)} free of {size(shm.total)}"),
+    )
+    yield "Limits", _described(facts.limits, _limits)
+    yield "Python", _described(python, lambda p: f"{p.version}, {p.executable} ({python.source})")
+    yield "Python.h", _described(facts.python_headers, str)
     if facts.torch.is_absent:
         yield "torch", "not installed"
     else:
-        yield "torch", _told(facts.torch, lambda torch: _torch(torch, facts.torch_import))
+        yield "torch", _described(facts.torch, lambda torch: _torch(torch, facts.torch_import))
     if facts.torch_extensions.state is not State.UNKNOWN:
         builds = facts.torch_extensions.value
         yield "Extensions", f"a small torch extension {'builds and runs' if builds else 'fails'}"
@@ -205,7 +211,10 @@ def environment_rows(facts: Facts) -> Iterator[Row]:
     yield "C++ compiler", _compiler(facts.compiler)
     yield "OpenMP", _links(facts.openmp)
     yield "libaio", _links(facts.libaio)
-    yield "ninja", _told(facts.ninja, lambda ninja: f"{ninja.version}, {ninja.path}")
-    yield "Accelerator", _told(accelerator, lambda chosen: f"{chosen.name} ({accelerator.source})")
+    yield "ninja", _described(facts.ninja, lambda ninja: f"{ninja.version}, {ninja.path}")
+    yield (
+        "Accelerator",
+        _described(accelerator, lambda chosen: f"{chosen.name} ({accelerator.source})"),
+    )
     yield from _cuda_rows(facts)
     yield from attempt_rows(facts.collectives.value or ())

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from opdoctor.model.report import Report
-from opdoctor.render.explanation import render_explanation
 from opdoctor.render.github import render_github
 from opdoctor.render.json_format import render_json
 from opdoctor.render.junit import render_junit
+from opdoctor.render.log import render_explanation
 from opdoctor.render.markdown import render_markdown
 from opdoctor.render.plan import render_plan, render_script
 from opdoctor.render.redaction import redacted

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from opdoctor.model.job import Demand, Footprint, Job
 from opdoctor.model.report import Report
-from opdoctor.model.units import counted, short_count, size
+from opdoctor.model.text import counted, short_count, size
 
 
 def _demand(demand: Demand, unit: str) -> str:

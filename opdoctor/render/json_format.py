@@ -13,7 +13,7 @@ from opdoctor.model.report import SCHEMA_VERSION, Report
 from opdoctor.model.request import Depth
 
 
-def plain(value: Any) -> Any:
+def as_json(value: Any) -> Any:
     if isinstance(value, Enum):
         return value.value
     if isinstance(value, Arch):
@@ -25,7 +25,7 @@ def plain(value: Any) -> Any:
 
 
 def render_json(report: Report) -> str:
-    document = {"schema_version": SCHEMA_VERSION, "verdict": report.verdict, **plain(report)}
+    document = {"schema_version": SCHEMA_VERSION, "verdict": report.verdict, **as_json(report)}
     if report.depth is Depth.CHECK:  # any other report passes ops that it has not proven
         document["passed"] = report.passed
-    return json.dumps(document, default=plain, indent=2) + "\n"
+    return json.dumps(document, default=as_json, indent=2) + "\n"

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from opdoctor.model.log import LogSummary
 from opdoctor.model.report import Finding, Report
-from opdoctor.render import explanation, wording
+from opdoctor.render import log as explanation
+from opdoctor.render import wording
 from opdoctor.render.environment import environment_rows
 from opdoctor.render.job import job_rows
 from opdoctor.render.printable import printable

@@ -5,8 +5,8 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterable, Iterator
 
-from opdoctor.model.report import Kind, Plan, PlanStep, Remedy, Report, Scope
-from opdoctor.model.units import counted, listed
+from opdoctor.model.report import FixPlan, Kind, PlanStep, Remedy, Report, Scope
+from opdoctor.model.text import counted, listed
 from opdoctor.render import wording
 from opdoctor.render.layout import bold, coloured, commands, field, hanging, joined
 from opdoctor.render.printable import printable
@@ -23,7 +23,7 @@ _SCOPES = {
 }
 
 
-def _headline(plan: Plan) -> str:
+def _headline(plan: FixPlan) -> str:
     if not any(step.findings for step in plan.steps):
         rest = ", but the job needs the variables below" if plan.steps else ""
         names = listed(
@@ -65,7 +65,7 @@ def _alternatives(step: PlanStep) -> list[Remedy]:
     return [*others[:most], *(r for r in others[most:] if r.torch_cuda or (r.cost and most))]
 
 
-def _text_lines(verdict: str, plan: Plan, width: int) -> Iterator[str]:
+def _text_lines(verdict: str, plan: FixPlan, width: int) -> Iterator[str]:
     yield from hanging(f"{coloured(verdict)}: ", _headline(plan), width)
     for number, step in enumerate(plan.steps, 1):
         yield ""
@@ -102,7 +102,7 @@ def _commented_out(lines: Iterable[str]) -> Iterator[str]:
     return (f"#     {printable(line)}" for line in lines)
 
 
-def _script_lines(verdict: str, plan: Plan, exact: Plan) -> Iterator[str]:
+def _script_lines(verdict: str, plan: FixPlan, exact: FixPlan) -> Iterator[str]:
     yield from _comment(f"opdoctor fix --suggest: {verdict}: {_headline(plan)}")
     if plan.steps:
         yield from _comment("Read this, then source it. It only changes variables.")

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from opdoctor.model.report import Finding, Op, Part, Remedy, Report, Severity
 from opdoctor.model.request import Depth
+from opdoctor.model.text import counted, listed
 from opdoctor.model.trial import NO_DEVICE, Stage
-from opdoctor.model.units import counted, listed
 from opdoctor.render.printable import printable
 
 OP_COLUMNS = ("op", "provider", "installed", "compatible", "how far it got")

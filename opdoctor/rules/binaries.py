@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 
-from opdoctor.knowledge import cuda
+from opdoctor.cuda import tables
 from opdoctor.logs.signatures import sightings
 from opdoctor.model import versions
 from opdoctor.model.arch import Arch, arch_list
@@ -14,8 +14,8 @@ from opdoctor.model.disk import Binary, DeviceCode, Shadow
 from opdoctor.model.facts import ArchOrigin, Facts
 from opdoctor.model.report import Severity
 from opdoctor.model.request import Request
+from opdoctor.model.text import counted, listed
 from opdoctor.model.trial import Installed, Provider, Stage, Trial
-from opdoctor.model.units import counted, listed
 from opdoctor.rules.diagnosis import Diagnosis
 
 _MOST_SYMBOLS = 3
@@ -129,7 +129,7 @@ def _for_one_gpu(binary: Binary, gpu: Arch, trial: Trial, facts: Facts) -> Itera
             and nvidia
             and nvidia.driver_cuda
         ):
-            wanted = cuda.cuda_of_ptx(*code.ptx_version)
+            wanted = tables.cuda_of_ptx(*code.ptx_version)
             if versions.within(nvidia.driver_cuda, before=wanted):
                 summary = (
                     f"For capability {gpu}, {name} has only PTX from CUDA {wanted}, "

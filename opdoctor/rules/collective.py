@@ -9,7 +9,7 @@ from opdoctor.model.collective import GLOO, INTERFACE, NAMES, NCCL, NO_P2P, Atte
 from opdoctor.model.facts import Facts
 from opdoctor.model.report import Severity
 from opdoctor.model.request import Request
-from opdoctor.model.units import numbered
+from opdoctor.model.text import numbered
 from opdoctor.rules.diagnosis import Diagnosis
 
 NETWORK = "nccl-network"
@@ -35,7 +35,7 @@ def _deeper_causes(attempt: Attempt) -> Iterator[Diagnosis]:
     from opdoctor.logs.reading import read_blocks
 
     output = "\n".join(mishap.output for mishap in attempt.mishaps[:16])
-    seen = read_blocks({"": [output.encode(errors="replace")]}).sighted
+    seen = read_blocks({"": [output.encode(errors="replace")]}).matches
     lines = {s.signature.cause: s.line.text for s in seen if s.signature.severity == "error"}
     for cause in filter(lines.__contains__, _DEEPER):
         yield Diagnosis(

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from opdoctor.model.report import Severity
-from opdoctor.model.trial import Need, Stage, Trial
+from opdoctor.model.trial import Requirement, Stage, Trial
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class Diagnosis:
     summary: str
     evidence: tuple[str, ...] = ()
     details: Mapping[str, str] = field(default_factory=dict)
-    needs: tuple[Need, ...] = ()  # it concerns the ops that have all of these
+    needs: tuple[Requirement, ...] = ()  # it concerns the ops that have all of these
     stage: Stage | None = Stage.PREFLIGHT  # one of them passing this stage disproves it
     certain: bool = True  # they must fail, rather than being at risk or beyond proof
     if_needed: Severity = Severity.ERROR

@@ -8,11 +8,11 @@ from dataclasses import replace
 from opdoctor.knowledge.catalogue import causes
 from opdoctor.logs.excerpt import brief, crash_lines, telling_lines
 from opdoctor.logs.signatures import sightings
-from opdoctor.model.trial import Ending, Failure, Step
+from opdoctor.model.trial import Failure, FailureKind, Step
 from opdoctor.rules.diagnosis import Diagnosis
 
 # The causes that only restate the symptom. A rule that knows more takes their place.
-UNEXPLAINED = frozenset(
+GENERIC_CAUSES = frozenset(
     {"op-build-failed", "op-load-failed", "op-run-failed", "op-requirement-missing"}
 )
 
@@ -60,11 +60,11 @@ def _context(failure: Failure) -> list[str]:
 def _diagnose(subject: str, failure: Failure) -> Diagnosis:
     during, context = _DURING[failure.step], _context(failure)
     details = {"step": failure.step.value, "subject": subject}
-    if failure.ending is Ending.WRONG_RESULT:
+    if failure.ending is FailureKind.WRONG_RESULT:
         lines = telling_lines(failure.output, from_compiler=False)[-1:]
         summary = f"{subject} ran and gave wrong numbers"
         return Diagnosis("op-wrong-result", summary, (*lines, *context), details)
-    if failure.ending is Ending.TIMEOUT:
+    if failure.ending is FailureKind.TIMEOUT:
         lines = telling_lines(failure.output, from_compiler=False)
         summary = f"{subject} hung {during}, and was stopped after {failure.seconds:g} s"
         details["seconds"] = f"{failure.seconds:g}"

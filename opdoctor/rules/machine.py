@@ -8,8 +8,8 @@ from opdoctor.model import versions
 from opdoctor.model.facts import Facts
 from opdoctor.model.report import Severity
 from opdoctor.model.request import Request
-from opdoctor.model.trial import Need
-from opdoctor.model.units import size
+from opdoctor.model.text import size
+from opdoctor.model.trial import Requirement
 from opdoctor.rules.diagnosis import Diagnosis
 
 # Docker's and Kubernetes' default of 64 MiB is the trap. NVIDIA suggests 1 GB.
@@ -23,7 +23,7 @@ _LEAST_OPEN_FILES = 1024
 def _beyond_proof(cause: str, summary: str, request: Request) -> Diagnosis:
     """A report can only say so. A build or a check has failed to do its job."""
     severity = Severity.ERROR if request.demands_proof else Severity.INFO
-    return Diagnosis(cause, summary, needs=(Need.PYTHON,), certain=False, if_needed=severity)
+    return Diagnosis(cause, summary, needs=(Requirement.PYTHON,), certain=False, if_needed=severity)
 
 
 def platform(facts: Facts, request: Request) -> Iterator[Diagnosis]:
@@ -40,13 +40,15 @@ def interpreter(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     python = facts.python.value
     if facts.python.is_absent:
         summary = facts.python.source
-        yield Diagnosis("python-unusable", summary, needs=(Need.PYTHON,), otherwise=Severity.ERROR)
+        yield Diagnosis(
+            "python-unusable", summary, needs=(Requirement.PYTHON,), otherwise=Severity.ERROR
+        )
     if python and versions.within(python.version, before="3.8"):
         summary = f"Python {python.version} is too old to run opdoctor's trials"
         yield _beyond_proof("python-too-old", summary, request)
     if python and facts.torch.is_absent:
         summary = f"torch is not installed for {python.executable}"
-        yield Diagnosis("torch-missing", summary, needs=(Need.TORCH,))
+        yield Diagnosis("torch-missing", summary, needs=(Requirement.TORCH,))
 
 
 def shared_memory(facts: Facts, request: Request) -> Iterator[Diagnosis]:

@@ -6,8 +6,8 @@ from opdoctor.logs.signatures import sightings
 from opdoctor.model.facts import Facts
 from opdoctor.model.report import Severity
 from opdoctor.model.request import Depth, Request
-from opdoctor.model.trial import Installed, Need, Provider, Trial
-from opdoctor.rules.job.ops import usual_ops
+from opdoctor.model.trial import Installed, Provider, Requirement, Trial
+from opdoctor.providers.deepspeed.job.ops import usual_ops
 
 
 def severity_for_torch_builds(facts: Facts, request: Request) -> Severity:
@@ -30,7 +30,7 @@ def _is_named(trial: Trial, facts: Facts, request: Request) -> bool:
         is_spared = request.is_optional(trial.op) and _is_optional_and_refused(trial)
         return trial.op in request.selected and not is_spared
     if request.depth is Depth.BUILD:  # --all: every op that this machine is meant to have
-        fits = facts.on_cuda or Need.CUDA_ACCELERATOR not in trial.needs
+        fits = facts.on_cuda or Requirement.CUDA_ACCELERATOR not in trial.needs
         return fits and not _is_optional_and_refused(trial)
     return trial.op in usual_ops(facts)
 
@@ -51,7 +51,9 @@ def _speaks_for(bundled: Trial, theirs: Trial, facts: Facts) -> bool:
     if theirs.proven or theirs.installed is not Installed.NO:
         return False
     # DeepSpeed reads the list of architectures its own way, and is judged by its own flags.
-    return Need.NVCC not in bundled.needs or (Need.NVCC in theirs.needs and _targets_fit(facts))
+    return Requirement.NVCC not in bundled.needs or (
+        Requirement.NVCC in theirs.needs and _targets_fit(facts)
+    )
 
 
 def needed_trials(trials: Sequence[Trial], facts: Facts, request: Request) -> set[Trial]:
@@ -65,7 +67,7 @@ def needed_trials(trials: Sequence[Trial], facts: Facts, request: Request) -> se
         theirs = deepspeed.get(trial.op)
         if trial.provider is Provider.DEEPSPEED or theirs is None:
             return True
-        if Need.CUDA_ACCELERATOR in trial.needs and not facts.on_cuda:
+        if Requirement.CUDA_ACCELERATOR in trial.needs and not facts.on_cuda:
             return False  # DeepSpeed has a CPU op of that name
         return request.depth is Depth.BUILD or _speaks_for(trial, theirs, facts)
 

@@ -6,25 +6,25 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from opdoctor.knowledge.deepspeed_releases import refuses_cuda_by_name
 from opdoctor.model.facts import Facts
 from opdoctor.model.report import Severity
 from opdoctor.model.request import Request
 from opdoctor.model.trial import (
-    Ending,
     Failure,
+    FailureKind,
     Installed,
-    Need,
     Observations,
     Provider,
     Rebuild,
+    Requirement,
     Step,
     Trial,
 )
+from opdoctor.providers.deepspeed.releases import refuses_cuda_by_name
 from opdoctor.rules import crashes
 from opdoctor.rules.binaries import shadowing
 from opdoctor.rules.diagnosis import Diagnosis
-from opdoctor.rules.failures import UNEXPLAINED, diagnose
+from opdoctor.rules.failures import GENERIC_CAUSES, diagnose
 from opdoctor.rules.need import severity_for_torch_builds
 
 _BAD_LINKAGE = ("torch-abi-mismatch", "op-underlinked", "library-missing")
@@ -46,7 +46,7 @@ def _unless_shadowed(diagnosis: Diagnosis, failure: Failure, facts: Facts) -> Di
     if not shadows or failure.step not in (Step.IMPORT, Step.LOAD):
         return diagnosis
     named = tuple(s for s in shadows if s.used in failure.output)
-    symptom = diagnosis.cause in (*_BAD_LINKAGE, *UNEXPLAINED, "op-segfault")
+    symptom = diagnosis.cause in (*_BAD_LINKAGE, *GENERIC_CAUSES, "op-segfault")
     if not (named or (symptom and failure.activity == "torch")):
         return diagnosis
     cause = shadowing(named or shadows)
@@ -54,7 +54,7 @@ def _unless_shadowed(diagnosis: Diagnosis, failure: Failure, facts: Facts) -> Di
 
 
 def _is_crash(failure: Failure) -> bool:
-    return failure.ending is not Ending.ERROR and not failure.step.is_build
+    return failure.ending is not FailureKind.ERROR and not failure.step.is_build
 
 
 def of_trial(trial: Trial, facts: Facts, trials: Sequence[Trial]) -> Diagnosis:
@@ -83,7 +83,7 @@ def _raised_elsewhere(failure: Failure, package: str) -> bool:
     return bool(modules) and f"/{package.lower()}/" not in modules[-1] and not failure.signal
 
 
-def _of_import(package: str, failure: Failure, need: Need, facts: Facts) -> Diagnosis:
+def _of_import(package: str, failure: Failure, need: Requirement, facts: Facts) -> Diagnosis:
     diagnosis = _unless_shadowed(diagnose(package, failure), failure, facts)
     version = facts.deepspeed.value.version if facts.deepspeed.value else ""
     if "RecursionError" in failure.last_words and refuses_cuda_by_name(version):
@@ -100,9 +100,9 @@ def _of_import(package: str, failure: Failure, need: Need, facts: Facts) -> Diag
 def of_the_stack(observed: Observations, facts: Facts, request: Request) -> Iterator[Diagnosis]:
     """The failures that belong to no single op."""
     if observed.torch_import:
-        yield _of_import("torch", observed.torch_import, Need.TORCH, facts)
+        yield _of_import("torch", observed.torch_import, Requirement.TORCH, facts)
     if observed.deepspeed_import:
-        diagnosis = _of_import("DeepSpeed", observed.deepspeed_import, Need.DEEPSPEED, facts)
+        diagnosis = _of_import("DeepSpeed", observed.deepspeed_import, Requirement.DEEPSPEED, facts)
         # Some releases call the GPU as they are imported. That says nothing about the job's node.
         if diagnosis.cause == "driver-missing" and (request.no_device or request.accelerator):
             diagnosis = replace(
@@ -120,4 +120,4 @@ def of_the_stack(observed: Observations, facts: Facts, request: Request) -> Iter
             more = (*crashes.libraries_of(failure, facts), "this was a clean build", *twin)
             diagnosis = replace(diagnosis, evidence=(*diagnosis.evidence, *more))
         severity = severity_for_torch_builds(facts, request)
-        yield replace(diagnosis, needs=(Need.TORCH_BUILD,), otherwise=severity)
+        yield replace(diagnosis, needs=(Requirement.TORCH_BUILD,), otherwise=severity)

@@ -9,26 +9,26 @@ from opdoctor.logs.signatures import sightings
 from opdoctor.model import versions
 from opdoctor.model.facts import Facts
 from opdoctor.model.request import Request
-from opdoctor.model.trial import Need
+from opdoctor.model.trial import Requirement
 from opdoctor.rules.diagnosis import Diagnosis
 from opdoctor.rules.need import severity_for_torch_builds
 
 
 def _stops_torch_builds(facts: Facts, request: Request, cause: str, summary: str) -> Diagnosis:
     severity = severity_for_torch_builds(facts, request)
-    return Diagnosis(cause, summary, needs=(Need.TORCH_BUILD,), otherwise=severity)
+    return Diagnosis(cause, summary, needs=(Requirement.TORCH_BUILD,), otherwise=severity)
 
 
 def compiler(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     found, torch = facts.compiler.value, facts.torch.value
     if facts.compiler.is_absent:
         summary = f"There is no usable C++ compiler: {facts.compiler.source}"
-        yield Diagnosis("compiler-missing", summary, needs=(Need.COMPILER,))
+        yield Diagnosis("compiler-missing", summary, needs=(Requirement.COMPILER,))
     if found and facts.compiler_works.is_absent:
         complaint = facts.compiler_works.source
         cause = next((seen.cause for seen in sightings(complaint)), "compiler-missing")
         summary = f"{found.path} cannot build even a trivial library"
-        yield Diagnosis(cause, summary, (complaint,), needs=(Need.COMPILER,))
+        yield Diagnosis(cause, summary, (complaint,), needs=(Requirement.COMPILER,))
     if found and torch and found.family == "gcc":
         oldest = torch_releases.oldest_gcc(torch.version)
         if oldest and versions.within(found.version, before=str(oldest)):
@@ -39,10 +39,14 @@ def compiler(facts: Facts, request: Request) -> Iterator[Diagnosis]:
 def libraries(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     if facts.openmp.is_absent:
         summary = f"{facts.compiler.value} cannot build with OpenMP"
-        yield Diagnosis("openmp-missing", summary, (facts.openmp.source,), needs=(Need.OPENMP,))
+        yield Diagnosis(
+            "openmp-missing", summary, (facts.openmp.source,), needs=(Requirement.OPENMP,)
+        )
     if facts.libaio.is_absent:
         summary = "A test program does not build against libaio"
-        yield Diagnosis("libaio-missing", summary, (facts.libaio.source,), needs=(Need.LIBAIO,))
+        yield Diagnosis(
+            "libaio-missing", summary, (facts.libaio.source,), needs=(Requirement.LIBAIO,)
+        )
 
 
 def torch_build_tools(facts: Facts, request: Request) -> Iterator[Diagnosis]:

@@ -17,14 +17,14 @@ from opdoctor.model.collective import (
     NO_INFINIBAND,
     NO_P2P,
     Attempt,
-    Mishap,
+    RankFailure,
     variables_for,
 )
 from opdoctor.model.facts import NOT_PROBED, Fact, Facts, known, unknown
 from opdoctor.model.request import Depth, Request
-from opdoctor.model.trial import Ending, Failure, Step
+from opdoctor.model.trial import Failure, FailureKind, Step
 from opdoctor.privacy.secrets import shortened
-from opdoctor.trials.bench import Bench
+from opdoctor.trials.context import Context
 
 LOOPBACK = "lo"
 IMPORT_SECONDS = 300
@@ -69,13 +69,13 @@ def _telling_line(output: str) -> str | None:
     return next(map(str.strip, (*last_errors, *exceptions, *reversed(warnings))), None)
 
 
-def _mishap(node: int, failure: Failure) -> Mishap:
-    hung, output = failure.ending is Ending.TIMEOUT, failure.output
+def _mishap(node: int, failure: Failure) -> RankFailure:
+    hung, output = failure.ending is FailureKind.TIMEOUT, failure.output
     message = (not hung and _telling_line(output)) or failure.last_words
     # Where in its own source a library was is no help.
     message = shortened(re.sub(r"\[(enforce fail at )?[\w./-]+\.cc:\d+\] ?", "", message), 300)
     ending = shortened(output, _KEPT_OUTPUT, around=len(output))
-    return Mishap(node, hung, failure.activity, message, ending)
+    return RankFailure(node, hung, failure.activity, message, ending)
 
 
 def run_share(
@@ -86,7 +86,7 @@ def run_share(
     meeting: Mapping[str, Any],
     variables: Mapping[str, str],
     deadline: Deadline,
-) -> Mishap | None:
+) -> RankFailure | None:
     """`deadline` is restarted once every rank is there. Raises NoBackend."""
     seconds, started = seconds_for(share.backend, share.ranks, request), False
 
@@ -102,7 +102,7 @@ def run_share(
     reply = run_worker(
         supervisor,
         python,
-        "collective.run",
+        "workers.collective.run",
         arguments,
         deadline,
         variables={**variables, **({"NCCL_DEBUG": "WARN"} if quiet else {})},
@@ -132,18 +132,18 @@ def nccl_retries(*, several_gpus: bool, several_nodes: bool) -> list[tuple[str, 
     return [*((setting,) for setting in singly), tuple(sorted(singly))]
 
 
-def try_on_this_machine(bench: Bench) -> Fact[tuple[Attempt, ...]]:
+def try_on_this_machine(context: Context) -> Fact[tuple[Attempt, ...]]:
     """A job's first collective has been seen to hang with a single GPU."""
-    request, python = bench.request, bench.python
+    request, python = context.request, context.python
     is_wanted = request.depth is Depth.DEEP or (request.depth is Depth.CHECK and request.config)
-    if not is_wanted or request.no_device or request.in_cluster or bench.excuse():
+    if not is_wanted or request.no_device or request.in_cluster or context.skip_reason():
         return NOT_PROBED
-    if not (python and bench.facts.torch_import.value):
+    if not (python and context.facts.torch_import.value):
         return unknown("torch does not import")
-    gpus = gpus_for_nccl(bench.facts, request)
+    gpus = gpus_for_nccl(context.facts, request)
 
     def attempt(backend: str, settings: tuple[str, ...]) -> Attempt | None:
-        bench.progress(
+        context.progress(
             backend,
             "retrying a collective" if settings else "trying a collective",
             brief=not settings,
@@ -151,18 +151,18 @@ def try_on_this_machine(bench: Bench) -> Fact[tuple[Attempt, ...]]:
         ranks = gpus if backend == NCCL else 2
         try:
             mishap = run_share(
-                bench.supervisor,
+                context.supervisor,
                 python,
                 request,
                 Share(backend, 0, 0, ranks, ranks),
-                {"file": str(bench.supervisor.folder("collective") / "store")},
+                {"file": str(context.supervisor.folder("collective") / "store")},
                 variables_for(backend, settings, LOOPBACK),
                 Deadline(request.time_for(IMPORT_SECONDS)),
             )
         except (NoBackend, OSError):
             return None
         finally:
-            bench.progress(backend, None)
+            context.progress(backend, None)
         return Attempt(backend, settings, ranks, mishap is None, (mishap,) if mishap else ())
 
     attempts = list(until_one_passes(attempt, GLOO, [(INTERFACE,)]))

@@ -66,7 +66,7 @@ def perform(channel: Channel, task: str, arguments: dict[str, Any]) -> None:
     """Returns only if the task did not raise."""
     module, _, function = task.rpartition(".")
     try:
-        run = getattr(importlib.import_module(f"{__package__}.{module}"), function)
+        run = getattr(importlib.import_module(f"..{module}", __package__), function)
         run(channel, **arguments)
     except WrongResult as error:
         channel.fail("wrong-result", str(error))

@@ -7,7 +7,7 @@ import ctypes
 import importlib
 import sys
 
-from . import jit
+from ..torch_jit.worker import jit
 from .channel import Channel, WrongResult
 from .gpu_turn import wait_for_turn
 from .mappings import mapped_libraries

@@ -14,9 +14,9 @@ from opdoctor.model.request import Depth, Request
 from opdoctor.model.trial import Observations
 from opdoctor.remedies.advice import remedies_for
 from opdoctor.remedies.situation import Situation
-from opdoctor.rules.verdict import judge
+from opdoctor.rules.findings import judge
 from opdoctor.trials import collective
-from opdoctor.trials.bench import Bench
+from opdoctor.trials.context import Context
 from opdoctor.trials.progress import silent
 from tests.support import needs
 from tests.support.libraries import DOUBLES
@@ -114,7 +114,7 @@ def test_on_a_double_of_nccl_the_setting_that_worked_is_offered(
     request = Request(Depth.DEEP)
     with Supervisor({**os.environ, **double}) as supervisor:
         tried = collective.try_on_this_machine(
-            Bench(supervisor, facts, request, sys.executable, silent)
+            Context(supervisor, facts, request, sys.executable, silent)
         )
     assert [attempt.ranks for attempt in tried.value[:2]] == [2, gpus]
     facts = replace(Facts(), collectives=tried)

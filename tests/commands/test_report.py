@@ -77,7 +77,7 @@ def test_quick_compiles_and_imports_nothing(machine):
 
 def test_the_command_line_process_loads_neither_torch_nor_an_op(machine):
     code = (
-        "import sys; from opdoctor.examine import examine, Request\n"
+        "import sys; from opdoctor.flows.examine import examine, Request\n"
         "assert examine(Request(ops=('cpu_lion',))).ops[0].compatible\n"
         "print('torch' in sys.modules, '/op.so' in open('/proc/self/maps').read())"
     )

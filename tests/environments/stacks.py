@@ -34,7 +34,7 @@ def installed(name):
     return (STACKS / name).resolve()
 
 
-class Stack(Machine):
+class Installation(Machine):
     """`current` is the active environment; `older` is DeepSpeed 0.16.9 on the same torch."""
 
     def __init__(self, folder, name, builds):

@@ -1,7 +1,7 @@
 import pytest
 
 from opdoctor import Severity
-from opdoctor.explain import explain
+from opdoctor.flows.read_log import explain
 from tests.environments.broken import FAULTS
 from tests.support import needs
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.environments.stacks import Stack, installed
+from tests.environments.stacks import Installation, installed
 from tests.support import needs
 
 pytestmark = needs.compiler
@@ -66,13 +66,13 @@ def lock_file_that_torch_2_14_leaves(stack):
 @pytest.mark.parametrize(
     ("name", "arrange"),
     [
-        ("older", Stack.warm),
+        ("older", Installation.warm),
         ("current", cached_and_no_python_headers),
         ("current", prebuilt_in_an_image_with_no_tools),
         ("current", torchs_own_folder_on_the_library_path),
         ("current", cache_in_its_default_place_under_an_odd_name),
         pytest.param("cuda", lock_file_that_torch_2_14_leaves, marks=slow),
-        pytest.param("legacy", Stack.warm, marks=slow),
+        pytest.param("legacy", Installation.warm, marks=slow),
     ],
 )
 def test_what_is_built_already_is_run_with_no_error(stack, name, arrange):

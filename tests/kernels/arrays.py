@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opdoctor.workers import abi
+from opdoctor.providers.bundled.worker import abi
 
 
 @dataclass

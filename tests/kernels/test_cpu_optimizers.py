@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opdoctor.workers import abi
+from opdoctor.providers.bundled.worker import abi
 from opdoctor.workers.channel import OpError
 from tests.kernels.arrays import Step, as_floats, assert_same, random_step
 from tests.support import needs

@@ -8,10 +8,11 @@ import pytest
 
 from opdoctor.model.arch import Arch
 from opdoctor.model.facts import Toolkit
+from opdoctor.providers.bundled import recipes
+from opdoctor.providers.bundled.worker import abi
+from opdoctor.providers.bundled.worker import gpu as gpu_checks
+from opdoctor.providers.bundled.worker.tensors import DeviceBuffer, SampleTensor, hyper
 from opdoctor.resources import CSRC
-from opdoctor.trials.bundled import recipes
-from opdoctor.workers import abi, bundled_cuda
-from opdoctor.workers.cases import Case, DeviceBuffer, hyper
 from opdoctor.workers.channel import OpError, WrongResult
 from tests.support import libraries, needs
 from tests.support.libraries import SilentChannel
@@ -46,7 +47,7 @@ def mutant(toolkit_double, tmp_path, monkeypatch):
 
 def test_the_copy_back_passes_and_frees_what_it_took(copy_back, cpu_library):
     channel = SilentChannel()
-    bundled_cuda.copy_back(channel, copy_back, cpu_library, [0])
+    gpu_checks.copy_back(channel, copy_back, cpu_library, [0])
     assert channel.data == {"note": "GPU 0"}
     assert abi.Library(copy_back).function("double_live_resources")() == 0
 
@@ -68,7 +69,7 @@ def test_the_copy_back_passes_and_frees_what_it_took(copy_back, cpu_library):
 )
 def test_the_trial_catches_a_broken_copy_back(mutant, cpu_library, old, new):
     with pytest.raises(WrongResult, match="copy"):
-        bundled_cuda.copy_back(SilentChannel(), mutant("copy_back", old, new), cpu_library, [0])
+        gpu_checks.copy_back(SilentChannel(), mutant("copy_back", old, new), cpu_library, [0])
 
 
 def test_the_copy_back_waits_for_the_callers_earlier_work(copy_back, cpu_library):
@@ -76,7 +77,9 @@ def test_the_copy_back_waits_for_the_callers_earlier_work(copy_back, cpu_library
     produce = ctypes.cast(cpu.function("od_cpu_step_tile"), ctypes.c_void_p)
     pipeline = ctypes.c_void_p()
     cuda.call("od_copy_back_create", 0, 64, ctypes.byref(pipeline))
-    case = Case("adam", 999, "fp32", "bf16", 0, allocate_copy=functools.partial(DeviceBuffer, cuda))
+    case = SampleTensor(
+        "adam", 999, "fp32", "bf16", 0, allocate_copy=functools.partial(DeviceBuffer, cuda)
+    )
     for step in (1, 2, 3):
         job = abi.CpuJob(case.tensor_for(step), hyper("adam", step), (abi.BEST_VARIANT, 1))
         device = job.tensor.copy
@@ -103,12 +106,12 @@ def test_a_cuda_error_is_blamed_on_its_own_step(
     monkeypatch.setenv("DOUBLE_CUDA_FAIL", f"{call}:98")
     own_copy = shutil.copy(copy_back, tmp_path)
     with pytest.raises(OpError, match=f"^{blamed}: CUDA error 98"):
-        bundled_cuda.copy_back(SilentChannel(), own_copy, cpu_library, [0])
+        gpu_checks.copy_back(SilentChannel(), own_copy, cpu_library, [0])
 
 
 def test_fused_adam_passes(toolkit_double, tmp_path):
     channel = SilentChannel()
-    bundled_cuda.fused_adam(channel, build("fused_adam", toolkit_double, tmp_path), [0])
+    gpu_checks.fused_adam(channel, build("fused_adam", toolkit_double, tmp_path), [0])
     assert channel.data == {"note": "GPU 0"}
 
 
@@ -121,4 +124,4 @@ def test_fused_adam_passes(toolkit_double, tmp_path):
 )
 def test_the_trial_catches_a_broken_fused_adam(mutant, old, new):
     with pytest.raises(WrongResult, match="weights"):
-        bundled_cuda.fused_adam(SilentChannel(), mutant("fused_adam", old, new), [0])
+        gpu_checks.fused_adam(SilentChannel(), mutant("fused_adam", old, new), [0])

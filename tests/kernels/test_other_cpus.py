@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from opdoctor.providers.bundled import recipes
+from opdoctor.providers.bundled.worker import abi
 from opdoctor.resources import CSRC
-from opdoctor.trials.bundled import recipes
-from opdoctor.workers import abi
 from tests.kernels.arrays import assert_same, random_step
 from tests.support import libraries, needs
 

@@ -4,9 +4,10 @@ import shutil
 
 import pytest
 
+from opdoctor.providers.bundled import recipes
+from opdoctor.providers.bundled.worker import abi
+from opdoctor.providers.bundled.worker import cpu as cpu_checks
 from opdoctor.resources import CSRC
-from opdoctor.trials.bundled import recipes
-from opdoctor.workers import abi, bundled_cpu
 from opdoctor.workers.channel import WrongResult
 from tests.support import libraries, needs
 
@@ -35,4 +36,4 @@ def test_mutant_is_caught(mutation, tmp_path, monkeypatch):
     monkeypatch.setattr(recipes, "CSRC", sources)
     library = libraries.built(recipes.cpu_optimizers(libraries.compiler(), "x86_64"), tmp_path)
     with pytest.raises(WrongResult):
-        bundled_cpu.optimizer(libraries.SilentChannel(), str(library), list(abi.RULES))
+        cpu_checks.optimizer(libraries.SilentChannel(), str(library), list(abi.RULES))

@@ -11,7 +11,7 @@ torch = pytest.importorskip("torch")
 
 from opdoctor.model.arch import Arch
 from opdoctor.optim import KernelError, libraries, links, staging, state, tensors
-from opdoctor.workers import abi
+from opdoctor.providers.bundled.worker import abi
 from tests.kernels.test_cuda_on_the_double import build
 from tests.optim.twins import DTYPES, LAYOUTS, Twins, every_layout
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from opdoctor.children.supervisor import Supervisor
 from opdoctor.children.tasks import Deadline
 from opdoctor.model.facts import Compiler
-from opdoctor.trials.bundled.builder import build
+from opdoctor.providers.bundled.builder import build
 
 DOUBLES = Path(__file__).parents[1] / "doubles"
 

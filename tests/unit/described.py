@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from opdoctor.knowledge import cuda
+from opdoctor.cuda import tables
 from opdoctor.model.arch import Arch
 from opdoctor.model.facts import (
     Compiler,
@@ -26,7 +26,10 @@ def gcc(version, path="/usr/bin/c++"):
 
 
 def toolkit(version, home="/usr/local/cuda", selected=True, **fields):
-    limits = {"max_gcc": cuda.newest_host_compiler(version, "gcc"), "archs": cuda.archs_of(version)}
+    limits = {
+        "max_gcc": tables.newest_host_compiler(version, "gcc"),
+        "archs": tables.archs_of(version),
+    }
     return Toolkit(home, "test", selected, "nvcc", version, root=home, **limits, **fields)
 
 

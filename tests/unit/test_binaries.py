@@ -5,8 +5,8 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opdoctor.binaries.fatbin import device_code
 from opdoctor.binaries.inspect import Process, inspect_binary
+from opdoctor.cuda.fatbin import device_code
 from opdoctor.model.arch import Arch
 from tests.support import needs
 

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opdoctor.cluster import hostlist
 from opdoctor.cluster.launch import Launch, Options, find_launch
-from opdoctor.cluster.report import Harvest, cluster_report
+from opdoctor.cluster.report import NodeResults, cluster_report
 from opdoctor.cluster.store import UNREADABLE, parsed
 from opdoctor.errors import InputError
+from opdoctor.model import hostlist
 from opdoctor.model.request import Depth, Request
 from opdoctor.render.cluster import render_cluster
 
@@ -119,7 +119,7 @@ def recorded(name="healthy", **facts):
 def merged(answers, names=(), **request):
     launch = Launch("srun", len(answers), 0, "a", 1, len(answers), 0, True, names=tuple(names))
     return cluster_report(
-        launch, Request(Depth.CHECK, **request), Harvest.of(dict(enumerate(answers)))
+        launch, Request(Depth.CHECK, **request), NodeResults.of(dict(enumerate(answers)))
     )
 
 

@@ -6,13 +6,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opdoctor import InputError
-from opdoctor.configs.load import load_config
 from opdoctor.model.request import Request
-from opdoctor.model.units import exact_count, parse_count
-from opdoctor.rules.job import resources
-from opdoctor.rules.job import settings as setting_rules
-from opdoctor.rules.job.describe import describe_job
-from opdoctor.rules.job.ops import implied_ops
+from opdoctor.model.text import exact_count, parse_count
+from opdoctor.providers.deepspeed.config.load import load_config
+from opdoctor.providers.deepspeed.job import resources
+from opdoctor.providers.deepspeed.job import settings as setting_rules
+from opdoctor.providers.deepspeed.job.describe import describe_job
+from opdoctor.providers.deepspeed.job.ops import implied_ops
 from tests.support import needs
 from tests.unit.described import gpu_node
 

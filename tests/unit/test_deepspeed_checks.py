@@ -11,13 +11,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from opdoctor.knowledge.deepspeed_releases import is_known_op
 from opdoctor.model.facts import Cpu, Memory
 from opdoctor.model.request import Request
-from opdoctor.trials.bench import Bench
-from opdoctor.trials.deepspeed.full import compiler_slots
-from opdoctor.trials.ninja_plan import parse_command
-from opdoctor.workers import deepspeed_checks as checks
+from opdoctor.providers.deepspeed.releases import is_known_op
+from opdoctor.providers.deepspeed.worker import checks
+from opdoctor.torch_jit.build_commands import parse_command
+from opdoctor.torch_jit.full_trials import compiler_slots
+from opdoctor.trials.context import Context
 from opdoctor.workers.channel import WrongResult
 from tests.support import needs
 from tests.support.libraries import SilentChannel
@@ -99,7 +99,7 @@ def test_the_quantizer_check_on_a_double(top, passes):
 def test_compilers_are_bounded_by_memory_cores_and_max_jobs(gibibytes, variables, cuda, slots):
     memory = replace(Memory(1 << 40, 0), available=gibibytes << 30)
     facts = gpu_node(cpu=Cpu("", "", (), 64), memory=memory, environment=variables)
-    assert compiler_slots(Bench(None, facts, Request(), None, None), cuda=cuda) == slots
+    assert compiler_slots(Context(None, facts, Request(), None, None), cuda=cuda) == slots
 
 
 def test_ninjas_commands_lose_only_their_inputs_and_outputs():

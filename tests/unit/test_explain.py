@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from packaging.requirements import Requirement
 
 from opdoctor import InputError
-from opdoctor.explain import explain
+from opdoctor.flows.read_log import explain
 from opdoctor.knowledge.signatures import signatures
 from opdoctor.logs.literals import finder, hyperscan_finder, literals_of
 from opdoctor.logs.reading import read_blocks
@@ -132,7 +132,7 @@ def test_sixty_four_ranks_give_one_finding_and_one_line(explained):
 )
 def test_each_signature_shows_its_cause_and_not_on_its_near_miss(explained, signature):
     def seen(text):
-        return [s.signature for s in read_blocks({"log": [text.encode()]}).sighted]
+        return [s.signature for s in read_blocks({"log": [text.encode()]}).matches]
 
     assert signature in seen(signature.like)
     assert signature not in seen(signature.unlike)

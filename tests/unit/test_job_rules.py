@@ -2,15 +2,15 @@ from dataclasses import replace
 
 import pytest
 
-from opdoctor.configs.load import load_config
 from opdoctor.model.arch import Arch
 from opdoctor.model.facts import Cpu, Gpu, Memory
 from opdoctor.model.job import SwapFolder
 from opdoctor.model.request import Request
 from opdoctor.model.trial import Observations
-from opdoctor.rules.job.footprint import footprint
-from opdoctor.rules.job.ops import implied_ops
-from opdoctor.rules.verdict import judge
+from opdoctor.providers.deepspeed.config.load import load_config
+from opdoctor.providers.deepspeed.job.footprint import footprint
+from opdoctor.providers.deepspeed.job.ops import implied_ops
+from opdoctor.rules.findings import judge
 from opdoctor.trials.collective import gpus_for_nccl
 from tests.support import needs
 from tests.unit.described import gpu_node, host, nvidia

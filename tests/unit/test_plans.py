@@ -5,14 +5,14 @@ from dataclasses import replace
 from opdoctor.model.facts import absent
 from opdoctor.model.report import Scope, Severity
 from opdoctor.model.request import Request
-from opdoctor.model.trial import Need, Observations, Provider, Trial
+from opdoctor.model.trial import Observations, Provider, Requirement, Trial
 from opdoctor.remedies.advice import remedies_for
 from opdoctor.remedies.choice import add_untried, in_order
 from opdoctor.remedies.situation import Situation
-from opdoctor.rules.verdict import judge
+from opdoctor.rules.findings import judge
 from tests.unit.described import gpu_node, host, nvidia, toolkit, torch
 
-NEEDS = frozenset(Need) - {Need.JIT_ARCHS}
+NEEDS = frozenset(Requirement) - {Requirement.JIT_ARCHS}
 
 
 def steps_for(facts):

@@ -11,12 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opdoctor.children.supervisor import Outcome
-from opdoctor.explain import report_on
+from opdoctor.flows.read_log import report_on
 from opdoctor.logs.reading import read_blocks
 from opdoctor.model.cluster import ClusterFinding, ClusterReport, Node, NodeState
 from opdoctor.model.comparison import Comparison, Difference
 from opdoctor.model.facts import Facts, absent
-from opdoctor.model.report import Finding, Plan, PlanStep, Remedy, Report, Scope, Severity
+from opdoctor.model.report import Finding, FixPlan, PlanStep, Remedy, Report, Scope, Severity
 from opdoctor.model.request import Depth
 from opdoctor.model.trial import Step
 from opdoctor.privacy.names import NameMasks
@@ -149,7 +149,9 @@ def test_no_format_shows_a_secret_that_a_compiler_printed(shape, secret, distanc
     remedy = Remedy("Look", Scope.USER, (output,))
     finding = Finding("op-build-failed", Severity.ERROR, output, "So.", evidence, (remedy,))
     report = Report("0", Depth.CHECK, Facts(compiler=absent(outcome.complaint)), (), (finding,))
-    plan = replace(report, plan=Plan((PlanStep(output, (finding.id,), remedy),), "opdoctor check"))
+    plan = replace(
+        report, plan=FixPlan((PlanStep(output, (finding.id,), remedy),), "opdoctor check")
+    )
     nodes, findings = (
         (Node(0, "n", NodeState.REPORTED),),
         (ClusterFinding(**vars(finding), nodes=(0,)),),

@@ -8,17 +8,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opdoctor.children.tasks import Deadline
-from opdoctor.knowledge import cuda
+from opdoctor.cuda import tables
+from opdoctor.cuda.driver import NVIDIA_PCI_VENDOR, has_display_device, visible_positions
+from opdoctor.cuda.toolkits import host_compiler_limits
+from opdoctor.flows import survey
 from opdoctor.model import versions
 from opdoctor.model.arch import Arch, arch_list
 from opdoctor.model.facts import State, known
-from opdoctor.probes import cgroup, survey
+from opdoctor.probes import cgroup
 from opdoctor.probes.cpu import parse_cpuinfo
 from opdoctor.probes.host import probe_host
-from opdoctor.probes.literals import assigned_literals
-from opdoctor.probes.nvidia import NVIDIA_PCI_VENDOR, has_display_device, visible_positions
+from opdoctor.probes.python_literals import assigned_literals
 from opdoctor.probes.toolchain import identify
-from opdoctor.probes.toolkits import host_compiler_limits
 
 GIB = 1 << 30
 FSF = "\nCopyright (C) 2021 Free Software Foundation, Inc."
@@ -158,14 +159,14 @@ def test_host_config_limits_ignore_other_clangs():
 
 @given(st.lists(archs, min_size=1), st.booleans())
 def test_arch_lists_round_trip(some, as_torch):
-    assert cuda.parse_arch_list(arch_list(some), as_torch=as_torch) == tuple(sorted(set(some)))
+    assert tables.parse_arch_list(arch_list(some), as_torch=as_torch) == tuple(sorted(set(some)))
 
 
 @pytest.mark.parametrize("text", ["8.0,9.0", "sm_80", "8.0;", "8.0  9.0"])
 def test_torch_reads_fewer_spellings_than_the_option(text):
-    assert cuda.parse_arch_list(text)[0] == Arch(8, 0)
+    assert tables.parse_arch_list(text)[0] == Arch(8, 0)
     with pytest.raises(ValueError, match="not a GPU architecture"):
-        cuda.parse_arch_list(text, as_torch=True)
+        tables.parse_arch_list(text, as_torch=True)
 
 
 @pytest.mark.parametrize(
@@ -205,7 +206,7 @@ def test_no_text_crashes_a_parser(text):
     assert all(number >= 0 for number in versions.release(text))
     assert parse_cpuinfo(f"flags: avx\n{text}").features == ("AVX",)
     with contextlib.suppress(ValueError):
-        assert cuda.parse_arch_list(text)
+        assert tables.parse_arch_list(text)
 
 
 def test_a_probe_that_fails_or_sticks_is_an_unknown_fact(monkeypatch):

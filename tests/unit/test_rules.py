@@ -10,11 +10,11 @@ from opdoctor.model.origin import Installer
 from opdoctor.model.report import Severity
 from opdoctor.model.request import Request
 from opdoctor.model.trial import Installed, Observations, Provider, Trial
+from opdoctor.providers.bundled.ops import PARTS
+from opdoctor.providers.deepspeed.listing import needs_of
 from opdoctor.remedies.advice import remedies_for
 from opdoctor.remedies.situation import Situation
-from opdoctor.rules.verdict import judge
-from opdoctor.trials.bundled.ops import PARTS
-from opdoctor.trials.deepspeed.rows import needs_of
+from opdoctor.rules.findings import judge
 from tests.unit.described import gcc, gpu_node, host, nvidia, python, toolkit, torch
 
 UNTRIED = Observations(tuple(Trial(Provider.BUNDLED, p.op, p.name, p.needs) for p in PARTS))

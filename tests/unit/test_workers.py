@@ -8,7 +8,7 @@ import pytest
 from opdoctor.children.supervisor import Supervisor
 from opdoctor.children.tasks import Deadline
 from opdoctor.children.worker import run_worker
-from opdoctor.model.trial import Ending
+from opdoctor.model.trial import FailureKind
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX")
 
@@ -43,7 +43,12 @@ def ask(supervisor, tmp_path, sitecustomize):
     variables = {"PYTHONPATH": str(tmp_path)}
     arguments = {"initialise": False}
     return run_worker(
-        supervisor, sys.executable, "nvidia.libcuda", arguments, Deadline(120), variables=variables
+        supervisor,
+        sys.executable,
+        "cuda.worker.nvidia.libcuda",
+        arguments,
+        Deadline(120),
+        variables=variables,
     )
 
 
@@ -59,5 +64,5 @@ def test_a_garbled_reply_is_a_failure_that_quotes_it(supervisor, tmp_path):
     reply = ask(
         supervisor, tmp_path, "import os; print(os.environ['OPDOCTOR_WORKER_TOKEN'], '{oops')"
     )
-    assert reply.failure.ending is Ending.ERROR
+    assert reply.failure.ending is FailureKind.ERROR
     assert "{oops" in reply.failure.last_words

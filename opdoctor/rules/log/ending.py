@@ -21,7 +21,7 @@ _SIGTERM = (-15, 143)
 
 
 @dataclass(frozen=True)
-class Shown:
+class SymptomMatch:
     symptom: Symptom
     line: Line
     meaning: str
@@ -41,7 +41,7 @@ def went_on(reading: Reading, line: Line) -> bool:
 
 def own_errors(reading: Reading) -> list[Line]:
     """The exceptions that are no signature and no symptom, and that the job did not outlive."""
-    known = {reading.place(s.line) for s in reading.sighted if s.signature.severity != "info"}
+    known = {reading.place(s.line) for s in reading.matches if s.signature.severity != "info"}
     known |= {reading.place(line) for lines in reading.symptoms.values() for line in lines}
     known |= {reading.place(ending.line) for ending in reading.exits if ending.signal}
     errors = (
@@ -69,14 +69,14 @@ def _stall(tail: Sequence[Line]) -> tuple[Symptom, Line] | None:
     return None
 
 
-def _signal(reading: Reading, symptom: Symptom) -> Iterator[Shown]:
+def _signal(reading: Reading, symptom: Symptom) -> Iterator[SymptomMatch]:
     endings = [ending for ending in reading.exits if ending.signal == symptom.signal]
     for ending in sorted(endings, key=lambda ending: reading.place(ending.line))[:1]:
         name = f"exit status {ending.status} is" if ending.status else "this is"
-        yield Shown(symptom, ending.line, f"{name} {symptom.signal}: {symptom.means}")
+        yield SymptomMatch(symptom, ending.line, f"{name} {symptom.signal}: {symptom.means}")
 
 
-def symptoms_shown(reading: Reading) -> list[Shown]:
+def symptoms_shown(reading: Reading) -> list[SymptomMatch]:
     """The more telling first."""
     ended = (
         any(e.status not in _SIGTERM for e in reading.exits) and "cancelled" not in reading.marks
@@ -85,25 +85,25 @@ def symptoms_shown(reading: Reading) -> list[Shown]:
     # One file stops early if the job's later output went to another.
     is_alone = len(stalls) == 1 or "progress" not in reading.marks
     stalled = dict(stall for stall in stalls if stall and is_alone)
-    shown: list[Shown] = []
+    shown: list[SymptomMatch] = []
     for symptom in (symptom for symptom in symptoms() if symptom.holds(reading.marks)):
         if symptom.signal:
             shown += _signal(reading, symptom)
         elif symptom in stalled:
-            shown.append(Shown(symptom, stalled[symptom], symptom.means))
+            shown.append(SymptomMatch(symptom, stalled[symptom], symptom.means))
         elif lines := [line for line in reading.symptoms[symptom] if not went_on(reading, line)]:
             firsts = {
                 re.sub(r"[\W\d]", "", line.text)[:20]: line
                 for line in sorted(lines, key=reading.place)[::-1]
             }
             shown += (
-                Shown(symptom, line, symptom.means)
+                SymptomMatch(symptom, line, symptom.means)
                 for line in sorted(firsts.values(), key=reading.place)[:3]
             )
     return shown
 
 
-def is_overruled(shown: Shown, errors: Sequence[Line]) -> bool:
+def is_overruled(shown: SymptomMatch, errors: Sequence[Line]) -> bool:
     if shown.symptom.yields or shown.symptom.last:
         return bool(errors)
     return any(e.comes_before(shown.line) or e.file != shown.line.file for e in errors)

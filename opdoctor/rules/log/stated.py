@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from opdoctor.knowledge.deepspeed_releases import is_placeholder
 from opdoctor.logs.facts import op_rows
 from opdoctor.logs.reading import Reading
 from opdoctor.model.facts import Facts
 from opdoctor.model.report import Finding, Op, Severity
 from opdoctor.model.request import Request
 from opdoctor.model.trial import Observations
-from opdoctor.rules.job.ops import usual_ops
-from opdoctor.rules.verdict import judge
-from opdoctor.trials.deepspeed.rows import untried
+from opdoctor.providers.deepspeed.job.ops import usual_ops
+from opdoctor.providers.deepspeed.listing import untried
+from opdoctor.providers.deepspeed.releases import is_placeholder
+from opdoctor.rules.findings import judge
 
 _NO_NVCC = "ds_report finds no nvcc, so no CUDA op can be built"
 # The log's values that show each cause.

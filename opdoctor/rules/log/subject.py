@@ -7,9 +7,10 @@ from collections.abc import Iterable
 
 from packaging.utils import canonicalize_name
 
-from opdoctor.knowledge import deepspeed_releases, distributions
+from opdoctor.knowledge import distributions
 from opdoctor.logs.facts import op_rows
 from opdoctor.logs.reading import Reading
+from opdoctor.providers.deepspeed import releases
 
 # Only those whose name on PyPI is known. A guess could install a stranger's package.
 _PACKAGES = {"flash_attn": "flash-attn", "xformers": "xformers", "vllm": "vllm"}
@@ -27,7 +28,7 @@ def _op(reading: Reading) -> str | None:
     # Of the ops that were merely loaded, the last is nearest to the failure.
     name = found[-1 if "extension module" in found[0][1].text else 0][0] if found else ""
     name = _BY_CLASS.get(name, name)
-    return name if deepspeed_releases.is_known_op(name) or name in op_rows(reading) else None
+    return name if releases.is_known_op(name) or name in op_rows(reading) else None
 
 
 def _failed_request(reading: Reading) -> str | None:

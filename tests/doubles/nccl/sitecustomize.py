@@ -8,7 +8,7 @@ import os
 import sys
 import time
 
-if "collective.run" in sys.orig_argv and '"nccl"' in sys.orig_argv[-1]:
+if "workers.collective.run" in sys.orig_argv and '"nccl"' in sys.orig_argv[-1]:
     import torch
     import torch.distributed as dist
 

@@ -1,0 +1,163 @@
+"""What the rank that leads a node does for the coordinator. An order is untrusted too."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import socket
+import zlib
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from opdoctor.children.supervisor import Supervisor
+from opdoctor.children.tasks import Deadline
+from opdoctor.cluster import messages, network
+from opdoctor.cluster.launch import Launch
+from opdoctor.cluster.messages import Hello, count, items
+from opdoctor.errors import InputError
+from opdoctor.flows.examine import examine
+from opdoctor.model.collective import GLOO, NCCL, SETTINGS, variables_for
+from opdoctor.model.report import Report
+from opdoctor.model.request import MOST_RANKS, Request
+from opdoctor.render.formats import render
+from opdoctor.trials import collective
+from opdoctor.trials.progress import Progress
+
+Order = Mapping[str, Any]
+
+_VISIT_SECONDS, _STOP_SECONDS = 4, 2
+_NOWHERE = network.Endpoint(None, None)
+MOST_GPUS = 256
+
+
+class NodeTasks:
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        python: str,
+        launch: Launch,
+        request: Request,
+        refusal: str | None,
+        progress: Progress,
+    ) -> None:
+        self._supervisor, self._python, self._launch = supervisor, python, launch
+        self._request, self._refusal, self._progress = request, refusal, progress
+        self._beacon = network.Beacon()
+        self._report: Report | None = None
+        self._joining = _NOWHERE
+        self._clock = Deadline(0)
+        self._stopped = False
+        self._marker: Path | None = None
+
+    def hello(self) -> Hello:
+        source = network.toward(self._launch.host)
+        beacon = self._beacon.port, self._beacon.token
+        address = source.address if source else None
+        return Hello(socket.gethostname(), self._launch.nodes, *beacon, address)
+
+    def check(self) -> dict[str, Any]:
+        if self._refusal:
+            return {"refusal": self._refusal}
+        try:
+            self._report = examine(self._request, self._progress)
+        except InputError as error:
+            return {"refusal": str(error)}
+        gpus = collective.gpus_for_nccl(self._report.facts, self._request)
+        return {"report": json.loads(render(self._report, "json", False)), "gpus": gpus}
+
+    def carry_out(self, order: Order, meeting: Mapping[str, Any]) -> object:
+        task, self._stopped = order.get("task"), False
+        if task == "collective":
+            return self._collective(order, meeting)
+        tasks = {
+            "locate": self._locate,
+            "visit": self._visit,
+            "mark": self._mark,
+            "look": self._look,
+        }
+        return tasks[task](order) if isinstance(task, str) and task in tasks else {}
+
+    def stop(self) -> None:
+        """Another node's collective has failed, so this one's would wait in vain."""
+        if self._clock.left > _STOP_SECONDS:
+            self._stopped = True
+            self._clock.restart(_STOP_SECONDS)
+
+    def _locate(self, order: Order) -> object:
+        # Node 0 has no way to the master, and takes that to another node.
+        peer = messages.address(order.get("peer")) if self._launch.node == 0 else None
+        self._joining = network.toward(peer or self._launch.host) or _NOWHERE
+        chosen = network.gloos_choice(self._supervisor.environment)
+        return {"joining": asdict(self._joining), "gloo": asdict(chosen)}
+
+    def _visit(self, order: Order) -> object:
+        places = {}
+        for at, row in enumerate(map(messages.fields, items(order.get("beacons")))):
+            address = messages.address(row.get("address"))
+            if address and row.get("node") != self._launch.node:
+                places[address, count(row.get("port"), 65535), messages.token(row.get("token"))] = (
+                    at
+                )
+        seconds = min(_VISIT_SECONDS, self._request.time_for(_VISIT_SECONDS))
+        failures = network.visit(list(places), seconds)
+        return [(places[target], why) for target, why in failures.items()]
+
+    def _collective(self, order: Order, meeting: Mapping[str, Any]) -> object:
+        backend = NCCL if order.get("backend") == NCCL else GLOO
+        settings = tuple(setting for setting in SETTINGS if setting in items(order.get("settings")))
+        counts = [count(ranks, MOST_GPUS) for ranks in items(order.get("counts"))[:MOST_RANKS]]
+        node = self._launch.node
+        share = collective.Share(
+            backend, node, sum(counts[:node]), sum(counts[node:][:1]), sum(counts)
+        )
+        variables = variables_for(backend, settings, self._joining.interface)
+        self._clock = Deadline(self._request.time_for(collective.IMPORT_SECONDS))
+        try:
+            mishap = collective.run_share(
+                self._supervisor,
+                self._python,
+                self._request,
+                share,
+                meeting,
+                variables,
+                self._clock,
+            )
+        except collective.NoBackend:
+            return {"lacks_backend": True}
+        if mishap is None:
+            return {"passed": True}
+        stopped = (
+            {"message": "stopped once another node had failed"}
+            if mishap.hung and self._stopped
+            else {}
+        )
+        return {**asdict(mishap), **stopped}
+
+    def _marker_of(self, token: str) -> Path | None:
+        """In the nearest folder that exists, and named for the way from there to the cache."""
+        cache = self._report.facts.extension_cache.value if self._report else None
+        if not (cache and token):
+            return None
+        path = Path(cache.path)
+        folder = next(filter(os.path.isdir, (path, *path.parents)), path)
+        rest = zlib.crc32(os.fsencode(path.relative_to(folder)))
+        return folder / f".opdoctor-{token}-{rest:x}"
+
+    def _mark(self, _: Order) -> object:
+        self._marker = self._marker_of(self._beacon.token)
+        if self._marker:
+            with contextlib.suppress(OSError):
+                self._marker.touch()
+        return {}
+
+    def _look(self, order: Order) -> object:
+        tokens = map(messages.token, items(order.get("tokens")))
+        return [t for t in tokens if (marker := self._marker_of(t)) and os.path.exists(marker)]
+
+    def tidy(self) -> None:
+        if self._marker:
+            with contextlib.suppress(OSError):
+                self._marker.unlink()

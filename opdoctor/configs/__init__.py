@@ -1,1 +1,0 @@
-"""Read the files in which users describe a job: DeepSpeed's, Accelerate's and pyproject.toml."""

@@ -1,0 +1,1 @@
+"""NVIDIA's driver, toolkits and GPU architectures, with their rules and remedies."""

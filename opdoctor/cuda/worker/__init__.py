@@ -1,0 +1,1 @@
+"""Calls the NVIDIA driver, in a worker."""

@@ -1,0 +1,44 @@
+"""The flow of `fix --suggest`: check, try what is harmless, and plan the rest."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable
+from dataclasses import replace
+
+from opdoctor.children.supervisor import Supervisor
+from opdoctor.flows.examine import examine
+from opdoctor.model.report import Report
+from opdoctor.model.request import Request
+from opdoctor.model.variables import Action, Change
+from opdoctor.remedies.plan import with_plan
+from opdoctor.remedies.search import Search
+from opdoctor.trials.progress import Progress, silent
+from opdoctor.trials.torch_worker import implied_variables
+
+
+def suggest(request: Request, progress: Progress = silent) -> Report:
+    """Raises InputError for a request that cannot be met."""
+
+    def look(request: Request, remedy: str, compile_if: Callable[[Report], bool]) -> Report:
+        progress("trying", remedy or None)
+        try:
+            return examine(request, progress, compile_if=compile_if)
+        finally:
+            progress("trying", None)
+
+    with contextlib.ExitStack() as exits:
+
+        def scratch() -> str:
+            return str(exits.enter_context(Supervisor(os.environ)).folder("links"))
+
+        search = Search(look, scratch)
+        start = search.start(request)
+        wanted = implied_variables(start.report.facts, request)
+        implied = tuple(Change(Action.SET, name, value) for name, value in wanted.items())
+        request = replace(request, variables=implied)
+        # Trials had these already. A wrong value that they replace may have raised a finding.
+        overrides = any(os.environ.get(name, value) != value for name, value in wanted.items())
+        start = search.start(request) if overrides else replace(start, request=request)
+        return with_plan(start, search.finish(start), implied)

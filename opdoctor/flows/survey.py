@@ -1,0 +1,153 @@
+"""Runs the probes side by side. One that fails or hangs becomes an unknown fact."""
+
+from __future__ import annotations
+
+import platform
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from opdoctor.children import tasks
+from opdoctor.children.limits import OutOfProcesses
+from opdoctor.children.supervisor import Supervisor
+from opdoctor.children.tasks import Deadline
+from opdoctor.children.worker import OLDEST_PYTHON
+from opdoctor.cuda import driver as nvidia
+from opdoctor.cuda import toolkits
+from opdoctor.model import versions
+from opdoctor.model.facts import Fact, Facts, known, unknown
+from opdoctor.model.request import Depth, Request
+from opdoctor.probes import accelerator, cpu, host, linking, memory, toolchain
+from opdoctor.probes import python as python_probes
+from opdoctor.probes.installer import probe_installer
+from opdoctor.probes.origins import probe_origins
+from opdoctor.probes.shadows import probe_shadows
+from opdoctor.probes.torch_files import probe_torch
+from opdoctor.providers.deepspeed.installation import probe_deepspeed
+from opdoctor.torch_jit.cache_folders import cache_root, examine_folder
+
+_PROBE_SECONDS = 60
+# With persistence mode off, the driver first wakes every GPU, one after the other.
+_GPU_SECONDS = 180
+# A probe's own children stop at the deadline. This much longer, and the probe itself is stuck.
+_GRACE_SECONDS = 5
+
+Probes = Mapping[str, Callable[[], Fact[Any]]]
+Pending = Callable[[], dict[str, Any]]  # waits for facts, and gives them by Facts field
+
+
+def _guarded(probe: Callable[[], Fact[Any]]) -> Fact[Any]:
+    try:
+        return probe()
+    except (MemoryError, OutOfProcesses):
+        raise
+    except OSError as error:
+        return unknown(f"could not be read: {error}")
+    except Exception as error:
+        return unknown(f"a bug in opdoctor's probe: {error!r}")
+
+
+def start_probes(probes: Probes, deadline: Deadline) -> Pending:
+    running = {name: tasks.start(_guarded, probe) for name, probe in probes.items()}
+    patience = Deadline(deadline.left + _GRACE_SECONDS)
+    silent = unknown(f"no answer within {deadline.seconds:g} s")
+    return lambda: {
+        name: tasks.result_before(future, patience) or silent for name, future in running.items()
+    }
+
+
+def worker_python(facts: Facts) -> str | None:
+    """The examined interpreter, if workers can run in it."""
+    python = facts.python.value
+    return python.executable if python and versions.within(python.version, OLDEST_PYTHON) else None
+
+
+def survey(supervisor: Supervisor, choice: python_probes.Choice, request: Request) -> Facts:
+    """Everything that can be known without compiling or importing."""
+    environment, system = supervisor.environment, platform.system()
+    seconds = request.time_for(_PROBE_SECONDS)
+    deadline = Deadline(seconds)
+    about_the_machine = start_probes(
+        {
+            "host": lambda: host.probe_host(environment),
+            "cpu": lambda: cpu.probe_cpu(supervisor, deadline),
+            "memory": memory.probe_memory,
+            "shm": lambda: memory.probe_shm(system),
+            "limits": memory.probe_limits,
+            "compiler": lambda: toolchain.probe_compiler(supervisor, system, deadline),
+            "nvcc_host_compiler": lambda: toolchain.probe_nvcc_host_compiler(supervisor, deadline),
+            "other_compilers": lambda: toolchain.probe_other_compilers(
+                supervisor, choice.executable, deadline
+            ),
+            "ninja": lambda: toolchain.probe_ninja(supervisor, deadline),
+        },
+        deadline,
+    )
+
+    interpreter = python_probes.probe_interpreter(supervisor, choice, deadline)
+    python = interpreter.python.value
+    facts = Facts(
+        python=interpreter.python, environment=host.probe_environment(supervisor.job_environment)
+    )
+    later = Deadline(seconds)
+    probes: dict[str, Callable[[], Fact[Any]]] = {
+        "toolkits": lambda: toolkits.probe_toolkits(supervisor, python, later),
+    }
+    if python:
+        probes["python_headers"] = lambda: python_probes.probe_headers(python, environment)
+        probes["packages"] = lambda: python_probes.probe_packages(python)
+        probes["origins"] = lambda: probe_origins(interpreter.folders, python, environment)
+        probes["installer"] = lambda: probe_installer(python, environment)
+        probes["torch"] = lambda: probe_torch(interpreter.folders.get("torch"))
+        probes["deepspeed"] = lambda: probe_deepspeed(interpreter.folders.get("deepspeed"))
+    about_the_job = start_probes(probes, later)
+    for_the_gpus = Deadline(request.time_for(_GPU_SECONDS))
+    probe_gpus = partial(
+        nvidia.probe_nvidia,
+        supervisor,
+        worker_python(facts) or sys.executable,
+        for_the_gpus,
+        start_cuda=request.depth is not Depth.QUICK,
+    )
+    about_the_gpus = start_probes({"nvidia": probe_gpus}, for_the_gpus)
+
+    facts = replace(facts, **about_the_machine(), **about_the_job(), **about_the_gpus())
+    if python and system == "Linux" and (torch := facts.torch.value):
+        about_torch: Probes = {
+            "extension_cache": lambda: known(
+                examine_folder(cache_root(environment, python, torch), torch), "as torch finds it"
+            ),
+            "shadowed_libraries": lambda: probe_shadows(environment, torch),
+        }
+        facts = replace(facts, **start_probes(about_torch, Deadline(seconds))())
+    return replace(
+        facts,
+        accelerator=accelerator.choose_accelerator(facts, request),
+        target_archs=accelerator.choose_archs(facts, request),
+    )
+
+
+def survey_by_linking(supervisor: Supervisor, facts: Facts, request: Request) -> Pending:
+    """Starts the probes that compile and link."""
+    compiler = facts.compiler.value
+    if compiler is None:
+        return dict
+    deadline = Deadline(request.time_for(_PROBE_SECONDS))
+    pending = start_probes(
+        {
+            "compiler_works": lambda: linking.probe_plain(supervisor, compiler, deadline),
+            "openmp": lambda: linking.probe_openmp(supervisor, compiler, deadline),
+            "libaio": lambda: linking.probe_libaio(supervisor, compiler, deadline),
+        },
+        deadline,
+    )
+
+    def results() -> dict[str, Any]:
+        found = pending()
+        if not found["compiler_works"].value:
+            found["openmp"] = found["libaio"] = unknown("the compiler does not work")
+        return found
+
+    return results

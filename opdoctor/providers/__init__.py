@@ -1,0 +1,1 @@
+"""Where ops come from. Each folder is one provider, and has a provider.toml."""

@@ -1,0 +1,65 @@
+"""The bundled ops and their parts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from opdoctor.model.trial import Requirement
+
+_CPU = frozenset({Requirement.PYTHON, Requirement.COMPILER, Requirement.OPENMP})
+_CUDA = frozenset(
+    {
+        Requirement.PYTHON,
+        Requirement.COMPILER,
+        Requirement.CUDA_ACCELERATOR,
+        Requirement.NVCC,
+        Requirement.TARGET_ARCHS,
+        Requirement.DEVICE,
+    }
+)
+_AIO = frozenset({Requirement.PYTHON, Requirement.COMPILER, Requirement.LIBAIO})
+
+
+@dataclass(frozen=True)
+class BundledPart:
+    op: str
+    name: str
+    library: str  # the CPU optimizers share one
+    task: str  # in opdoctor/workers
+    needs: frozenset[Requirement]
+    rules: tuple[str, ...] = ()
+    only_on_cuda: bool = False  # elsewhere the op is whole without it
+
+    @property
+    def is_cuda(self) -> bool:
+        return Requirement.NVCC in self.needs
+
+    @property
+    def label(self) -> str:
+        return self.op if self.name == "kernel" else f"{self.op}.{self.name}"
+
+
+def _cpu_optimizer(op: str, *rules: str) -> BundledPart:
+    return BundledPart(
+        op, "kernel", "cpu_optimizers", "providers.bundled.worker.cpu.optimizer", _CPU, rules
+    )
+
+
+PARTS = (
+    _cpu_optimizer("cpu_adam", "adam", "adamw"),
+    BundledPart(
+        "cpu_adam",
+        "copy_back",
+        "copy_back",
+        "providers.bundled.worker.gpu.copy_back",
+        _CUDA,
+        only_on_cuda=True,
+    ),
+    _cpu_optimizer("cpu_adagrad", "adagrad"),
+    _cpu_optimizer("cpu_lion", "lion"),
+    BundledPart(
+        "fused_adam", "kernel", "fused_adam", "providers.bundled.worker.gpu.fused_adam", _CUDA
+    ),
+    BundledPart("async_io", "kernel", "async_io", "providers.bundled.worker.aio.round_trip", _AIO),
+)
+NAMES = tuple(dict.fromkeys(part.op for part in PARTS))

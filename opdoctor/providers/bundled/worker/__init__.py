@@ -1,0 +1,1 @@
+"""Runs the bundled ops against a reference, in a worker."""

@@ -1,0 +1,1 @@
+"""The ops of the installed DeepSpeed, and the jobs that use it."""

@@ -1,0 +1,1 @@
+"""Reads a DeepSpeed config, by itself or through Accelerate's."""

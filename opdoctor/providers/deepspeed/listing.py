@@ -1,0 +1,107 @@
+"""Each DeepSpeed op as it stands before anything is tried: where it is, and what it needs."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from opdoctor.files import text_of
+from opdoctor.model.facts import Facts
+from opdoctor.model.trial import Installed, Provider, Requirement, Stage, Trial
+from opdoctor.providers.deepspeed import releases
+from opdoctor.torch_jit.build_commands import BuildCommands
+from opdoctor.torch_jit.cache_folders import examine_folder
+
+_ALWAYS = {Requirement.PYTHON, Requirement.TORCH, Requirement.DEEPSPEED}
+_TO_BUILD = {Requirement.COMPILER, Requirement.TORCH_BUILD}
+_TO_BUILD_FOR_CUDA = {Requirement.NVCC, Requirement.TORCH_CUDA_BUILD, Requirement.JIT_ARCHS}
+_USUAL_OPS = ("cpu_adam", "fused_adam")
+
+
+def accelerator_of(facts: Facts) -> str:
+    """DeepSpeed's own choice where that is known, and in its own words."""
+    deepspeed, ours = facts.deepspeed.value, facts.accelerator.value
+    name = (deepspeed and deepspeed.accelerator) or (ours.name if ours else "cpu")
+    return "cuda" if name == "rocm" else name
+
+
+def recorded_names(facts: Facts) -> list[str]:
+    """The best list without an import. It is that of the accelerator at install time."""
+    deepspeed = facts.deepspeed.value
+    return sorted(deepspeed.recorded_ops or _USUAL_OPS) if deepspeed else []
+
+
+def names_in_files(facts: Facts) -> list[str]:
+    """The ops of every accelerator, to tell a typo from an op that the record does not list."""
+    builders = Path(facts.deepspeed.value.path, "ops/op_builder") if facts.deepspeed.value else None
+    sources = map(text_of, sorted(builders.glob("**/*.py")) if builders else ())
+    return [name for source in sources for name in re.findall(r'^ +NAME = "(\w+)"', source, re.M)]
+
+
+def cache_folder(facts: Facts, op: str) -> Path | None:
+    root = facts.extension_cache.value
+    return Path(root.path, op) if root else None
+
+
+def is_prebuilt(facts: Facts, op: str) -> bool:
+    deepspeed = facts.deepspeed.value
+    if deepspeed is None or op not in deepspeed.prebuilt_ops:
+        return False
+    return deepspeed.built_for in (None, accelerator_of(facts))
+
+
+def needs_of(
+    facts: Facts, op: str, *, builds: bool, device: bool, plan: BuildCommands | None
+) -> frozenset[Requirement]:
+    needs = set(_ALWAYS)
+    if device:
+        needs |= {Requirement.DEVICE, Requirement.CUDA_ACCELERATOR}
+    if builds:
+        needs |= _TO_BUILD
+        # A host op can have CUDA parts: cpu_adam's copy-back, up to DeepSpeed 0.14.2.
+        uses_nvcc = any(command.is_cuda for command in plan.compiles) if plan else device
+        if uses_nvcc and not (facts.torch.value and facts.torch.value.hip):
+            needs |= _TO_BUILD_FOR_CUDA
+        if plan.uses("-laio") if plan else op in ("async_io", "gds"):
+            needs.add(Requirement.LIBAIO)
+        if plan.uses("-fopenmp") if plan else op.startswith("cpu_"):
+            needs.add(Requirement.OPENMP)
+    return frozenset(needs)
+
+
+def is_device_op(facts: Facts, op: str) -> bool:
+    return accelerator_of(facts) != "cpu" and not releases.runs_on_host(op)
+
+
+def untried(facts: Facts, op: str, note: str, also_loads: Iterable[str] = ()) -> Trial:
+    folder, torch = cache_folder(facts, op), facts.torch.value
+    installed, artefact, folders = Installed.NO, None, []
+    if is_prebuilt(facts, op):
+        installed = Installed.PREBUILT
+    elif folder and torch:
+        folders = [examine_folder(folder.parent / name, torch) for name in (op, *also_loads)]
+        if os.path.isfile(folder / f"{op}.so"):
+            installed, artefact = Installed.CACHED, str(folder / f"{op}.so")
+    builds, device = installed is Installed.NO, is_device_op(facts, op)
+    return Trial(
+        Provider.DEEPSPEED,
+        op,
+        "kernel",
+        needs_of(facts, op, builds=builds, device=device, plan=None),
+        Stage.RAN,
+        installed=installed,
+        artefact=artefact,
+        note=note,
+        folders=tuple(folders),
+    )
+
+
+def missing(facts: Facts, op: str) -> Trial:
+    """For an op that the job needs and that is not there to be tried."""
+    if facts.deepspeed.value is None:
+        return Trial(Provider.DEEPSPEED, op, "kernel", frozenset(), note="needs DeepSpeed")
+    needs = set() if releases.runs_on_host(op) else {Requirement.CUDA_ACCELERATOR}
+    note = f"DeepSpeed has none for {accelerator_of(facts)}"
+    return Trial(Provider.DEEPSPEED, op, "kernel", frozenset(needs), note=note)

@@ -1,0 +1,1 @@
+"""Calls DeepSpeed, in a worker."""

@@ -1,1 +1,0 @@
-"""What a job needs, from its config and size, and whether this machine can give it."""

@@ -1,0 +1,172 @@
+"""Full trials: DeepSpeed's own builder builds and loads the op, on a copy of the user's cache."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+from opdoctor.children import tasks
+from opdoctor.children.tasks import Deadline
+from opdoctor.children.worker import Reply, run_worker
+from opdoctor.files import names_in
+from opdoctor.model.request import Depth
+from opdoctor.model.trial import (
+    Failure,
+    FailureKind,
+    Installed,
+    Rebuild,
+    Requirement,
+    Stage,
+    Step,
+    Trial,
+)
+from opdoctor.torch_jit import user_cache
+from opdoctor.trials.context import Context
+from opdoctor.trials.replies import after, device_for, examined
+from opdoctor.trials.torch_worker import job_variables
+
+_TRIAL_SECONDS = 3600
+# One compiler's peak on torch's headers is 1.6 GB for g++, and more for nvcc.
+_BYTES_PER_COMPILER = {False: 2 << 30, True: 4 << 30}
+_COMPILERS_PER_OP = 4  # most ops have no more files than this
+_ACTIVITY = {Step.COMPILE: "compiling", Step.LOAD: "loading", Step.RUN: "running"}
+
+
+def compiler_slots(context: Context, *, cuda: bool) -> int:
+    cpu, memory = context.facts.cpu.value, context.facts.memory.value
+    limits = [cpu.usable_cores if cpu else 1]
+    limits.append(memory.available // _BYTES_PER_COMPILER[cuda] if memory else 1)
+    if re.fullmatch("[0-9]{1,6}", asked := context.facts.variable("MAX_JOBS") or ""):
+        limits.append(int(asked) or limits[0])
+    return max(1, min(limits))
+
+
+class FullTrials:
+    def __init__(self, context: Context, trials: Sequence[Trial]) -> None:
+        self._context, self._trials = context, trials
+        slots = compiler_slots(
+            context, cuda=any(Requirement.NVCC in trial.needs for trial in trials)
+        )
+        self._lanes = max(1, min(len(trials), slots // _COMPILERS_PER_OP))
+        self._jobs = slots // self._lanes
+
+    def run(self) -> list[Trial]:
+        return tasks.side_by_side(self._try, self._trials, self._lanes)
+
+    def _label(self, trial: Trial) -> str:
+        return f"DeepSpeed {trial.op} ({self._trials.index(trial) + 1} of {len(self._trials)})"
+
+    def _try(self, trial: Trial) -> Trial:
+        try:
+            with self._turn_to_build(trial):
+                return self._prove(trial)
+        except OSError as error:  # in copying the cache out
+            return replace(trial, failure=Failure(Step.START, FailureKind.ERROR, str(error)))
+        finally:
+            self._context.progress(self._label(trial), None)
+
+    def _turn_to_build(self, trial: Trial) -> AbstractContextManager[None]:
+        """Each rank of a job may run `build`, and all but the first can reuse its result."""
+        if not (self._keeps and trial.folders):
+            return nullcontext()
+        return user_cache.turn_for(
+            Path(trial.folders[0].path),
+            Deadline(self._context.request.time_for(_TRIAL_SECONDS)),
+            lambda: self._context.progress(self._label(trial), "waiting for another build"),
+        )
+
+    def _prove(self, trial: Trial) -> Trial:
+        result, root = self._attempt(trial, clean=False)
+        if result.failure and result.failure.step not in (Step.START, Step.IMPORT):
+            from_nothing = not any(names_in(folder.path) for folder in trial.folders)
+            if from_nothing and trial.installed is not Installed.PREBUILT:
+                return replace(result, rebuild=Rebuild.FAILS)
+            again, root = self._attempt(trial, clean=True)
+            result = replace(result, rebuild=Rebuild.FAILS if again.failure else Rebuild.PASSES)
+            # A clean build can replace a cached one, but DeepSpeed would ignore it for a prebuilt.
+            if self._keeps and not again.failure and trial.installed is not Installed.PREBUILT:
+                result = again
+        return self._keep(result, root) if self._keeps and not result.failure else result
+
+    @property
+    def _keeps(self) -> bool:
+        return self._context.request.depth is Depth.BUILD
+
+    def _attempt(self, trial: Trial, *, clean: bool) -> tuple[Trial, Path]:
+        context, label = self._context, self._label(trial)
+        assert context.python
+        folder = context.supervisor.folder(trial.op)
+        variables = {**job_variables(context, folder), "MAX_JOBS": str(self._jobs)}
+        root = Path(variables["TORCH_EXTENSIONS_DIR"])
+        for cached in () if clean else (Path(place.path) for place in trial.folders):
+            user_cache.copy_out(cached, root / cached.name)
+
+        shown = [""]
+
+        def show(reply: Reply, line: str) -> None:
+            activity = _ACTIVITY.get(reply.steps[-1])
+            if files := re.match(r"\[(\d+)/(\d+)\] ", line):
+                activity = f"compiling, {files[1]} of {files[2]} done"
+            elif line:
+                return
+            if activity and activity != shown[0]:
+                shown[0] = activity
+                context.progress(label, activity)
+
+        context.progress(label, "building again from nothing" if clean else "starting")
+        device = device_for(context, trial)
+        arguments = {
+            "op": trial.op,
+            "device": device,
+            "folder": str(folder),
+            "ignore_prebuilt": clean,
+        }
+        deadline = Deadline(context.request.time_for(_TRIAL_SECONDS))
+        reply = run_worker(
+            *(
+                context.supervisor,
+                context.python,
+                "providers.deepspeed.worker.ops.prove",
+                arguments,
+                deadline,
+            ),
+            variables=variables,
+            on_news=show,
+        )
+        result = after(trial, reply)
+        built = root / trial.op / f"{trial.op}.so"
+        if trial.reuses_build and not clean and trial.artefact:
+            result = replace(result, binaries=(examined(context, trial.artefact, reply),))
+        elif Step.LOAD in reply.steps and built.exists():
+            result = replace(result, binaries=(examined(context, str(built), reply),))
+        return result, root
+
+    def _keep(self, trial: Trial, root: Path) -> Trial:
+        if not trial.folders:  # it is prebuilt
+            return trial
+        try:
+            for cached in (Path(place.path) for place in reversed(trial.folders)):
+                user_cache.publish(root / cached.name, cached)
+        except OSError as error:
+            complaint = f"cannot write to {cached}: {error.strerror}"
+            return replace(trial, failure=Failure(Step.KEEP, FailureKind.ERROR, complaint))
+        artefact = str(Path(trial.folders[0].path, f"{trial.op}.so"))
+        return replace(trial, installed=Installed.CACHED, artefact=artefact)
+
+
+def awaits_full_trial(trial: Trial) -> bool:
+    return trial.reached is Stage.PREFLIGHT and not trial.failure
+
+
+def with_full_trials(context: Context, trials: Sequence[Trial]) -> tuple[Trial, ...]:
+    """Takes further those that passed preflight, unless the job would stop at their cache."""
+    ready = [
+        trial
+        for trial in filter(awaits_full_trial, trials)
+        if not any(folder.stops_the_job for folder in trial.folders)
+    ]
+    further = dict(zip(ready, FullTrials(context, ready).run(), strict=True))
+    return tuple(further.get(trial, trial) for trial in trials)

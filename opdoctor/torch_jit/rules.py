@@ -1,0 +1,88 @@
+"""Rules about the real caches, which trials never build in."""
+
+from __future__ import annotations
+
+import errno
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+
+from opdoctor.model.disk import BuildFolder, Lock
+from opdoctor.model.facts import NOT_PROBED, Facts
+from opdoctor.model.report import Severity
+from opdoctor.model.request import Request
+from opdoctor.model.text import duration, size
+from opdoctor.model.trial import Requirement, Trial
+from opdoctor.rules.diagnosis import Diagnosis
+
+# No op's objects and library fit in less. With debug information, some take hundreds of MB.
+_TOO_LITTLE_SPACE, _LITTLE_SPACE = 1 << 20, 200 << 20
+_OUT_OF_SPACE = tuple(map(os.strerror, (errno.ENOSPC, errno.EDQUOT)))
+
+
+def _faults(folder: BuildFolder, *, builds: bool) -> Iterator[Diagnosis]:
+    def fault(cause: str, summary: str, *evidence: str) -> Diagnosis:
+        return Diagnosis(cause, summary, evidence, {"cache": "torch"}, stage=None)
+
+    if folder.write_error and folder.write_error.startswith(_OUT_OF_SPACE):
+        yield fault("disk-full", "torch's extension cache has no room", folder.write_error)
+    elif folder.write_error:  # even for a cached op, since torch takes a lock there
+        yield fault(
+            "cache-not-writable", "torch cannot write to its extension cache", folder.write_error
+        )
+    elif folder.noexec:
+        summary = "torch's extension cache is on a noexec mount, so nothing in it can be loaded"
+        yield fault("cache-not-writable", summary, folder.path)
+    elif builds and folder.free is not None and folder.free < _LITTLE_SPACE:
+        short = fault("disk-full", f"torch's extension cache has only {size(folder.free)} free")
+        certain = folder.free < _TOO_LITTLE_SPACE
+        yield short if certain else replace(short, certain=False, if_needed=Severity.WARNING)
+
+    lock = f"{os.path.join(folder.path, 'lock')} is {duration(folder.lock_age)} old"
+    if folder.lock is Lock.STALE:
+        summary = "A build lock is left in torch's cache, and no process on this machine holds it"
+        details = {"cache": "torch", f"locked:{os.path.basename(folder.path)}": folder.path}
+        yield replace(fault("stale-build-lock", summary, lock), details=details)
+    elif folder.lock is Lock.HELD:
+        held = fault("stale-build-lock", "Another process is building in torch's cache", lock)
+        details = {"lock": "held"}
+        yield replace(held, details=details, certain=False, if_needed=Severity.WARNING)
+
+
+def folders_of_an_op(trial: Trial, facts: Facts, request: Request) -> Iterator[Diagnosis]:
+    for folder in trial.folders:
+        yield from _faults(folder, builds=not trial.reuses_build)
+
+
+def damaged_bundled_build(trial: Trial, facts: Facts, request: Request) -> Iterator[Diagnosis]:
+    if trial.cache_damage:
+        yield Diagnosis(
+            "stale-build-cache",
+            f"The cached build of the bundled {trial.op} is damaged",
+            (trial.cache_damage,),
+            stage=None,
+            certain=False,
+            if_needed=Severity.WARNING,
+        )
+
+
+def root_folder(facts: Facts, request: Request) -> Iterator[Diagnosis]:
+    """With DeepSpeed, each op's own folder is examined instead."""
+    cache = facts.extension_cache
+    if cache.value is None and cache is not NOT_PROBED:  # such as a dead network mount
+        summary = f"torch's extension cache could not be examined: {cache.source}"
+        yield Diagnosis(
+            "cache-not-writable",
+            summary,
+            (),
+            {"cache": "torch"},
+            (Requirement.DEEPSPEED,),
+            stage=None,
+        )
+    if facts.extension_cache.value and facts.deepspeed.value is None:
+        for fault in _faults(facts.extension_cache.value, builds=False):
+            yield replace(fault, otherwise=Severity.WARNING)
+
+
+RULES = (root_folder,)
+TRIAL_RULES = (folders_of_an_op, damaged_bundled_build)

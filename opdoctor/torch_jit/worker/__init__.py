@@ -1,0 +1,1 @@
+"""Hooks into torch's builds, in a worker."""
