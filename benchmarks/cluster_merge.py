@@ -13,9 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from opdoctor.cluster.launch import Launch
+from opdoctor.cluster.messages import Checked, read
 from opdoctor.cluster.report import NodeResults, cluster_report
+from opdoctor.cluster.rounds import Loss
 from opdoctor.cluster.store import parsed
-from opdoctor.model.request import Depth, Request
+from opdoctor.model.request import Command, Request
 from opdoctor.render.cluster import render_cluster
 
 RECORDED = Path(__file__).parents[1] / "tests/samples/reports"
@@ -52,9 +54,13 @@ def main() -> None:
     launch = Launch("srun", nodes, 0, names[0], 29500, nodes, 0, leads=True, names=names)
 
     started = time.perf_counter()
-    results = NodeResults.of({node: parsed(message) for node, message in sent.items()})
-    results.lost = dict.fromkeys(range(nodes) - sent.keys(), "did not join within 120 s")
-    text = render_cluster(cluster_report(launch, Request(Depth.CHECK), results), "text", None)
+    results = NodeResults.of(
+        {node: read(parsed(message), Checked) for node, message in sent.items()}
+    )
+    results.lost = dict.fromkeys(
+        range(nodes) - sent.keys(), Loss("absent", "did not join within 120 s")
+    )
+    text = render_cluster(cluster_report(launch, Request(Command.CHECK), results), "text", None)
     seconds = time.perf_counter() - started
 
     print(text if options.show else "", end="")

@@ -1,7 +1,5 @@
 """The Python API, which `opdoctor` exports."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Iterable, Mapping
@@ -11,12 +9,14 @@ from opdoctor.cuda import tables
 from opdoctor.errors import InputError, check_names
 from opdoctor.flows.examine import examine
 from opdoctor.jobs.project_settings import with_project_settings
+from opdoctor.model.released import ACCELERATORS
 from opdoctor.model.report import Report
-from opdoctor.model.request import ACCELERATORS, MOST_RANKS, Depth, Request, checked_timeout
+from opdoctor.model.request import MOST_RANKS, Command, Request, checked_timeout
 from opdoctor.model.text import parse_count
-from opdoctor.model.trial import Provider
-from opdoctor.providers.deepspeed.config.load import load_config
+from opdoctor.providers.registry import built_in_registry
 from opdoctor.render.formats import CHECK_FORMATS, render
+
+FilePath = str | os.PathLike[str]
 
 
 def _names(names: str | Iterable[str]) -> tuple[str, ...]:
@@ -32,17 +32,18 @@ def _ranks(name: str, count: int | None) -> int | None:
 def check(
     ops: str | Iterable[str] = (),
     *,
-    config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    config: FilePath | Mapping[str, Any] | None = None,
     params: int | float | str | None = None,
     gpus: int | None = None,
     nodes: int | None = None,
     strict: bool | None = None,
     ignore: str | Iterable[str] = (),
-    provider: Literal["bundled", "deepspeed"] | None = None,
+    provider: str | None = None,
+    provider_files: FilePath | Iterable[FilePath] = (),
     accelerator: str | None = None,
     arch: str | None = None,
     no_device: bool = False,
-    python: str | os.PathLike[str] | None = None,
+    python: FilePath | None = None,
     timeout: float | None = None,
 ) -> Report:
     """Does what `opdoctor check` does, for this interpreter unless `python` names another.
@@ -50,19 +51,20 @@ def check(
     It prints nothing, and loads neither torch nor any op into this process. A broken machine gives
     a report whose `passed` is false. Bad arguments raise InputError.
     """
-    check_names([provider] if provider else [], ("bundled", "deepspeed"), "provider")
+    files = [provider_files] if isinstance(provider_files, str | os.PathLike) else provider_files
     check_names([accelerator] if accelerator else [], ("auto", *ACCELERATORS), "accelerator")
     try:
         request = Request(
-            Depth.CHECK,
+            Command.CHECK,
             _names(ops),
-            provider=Provider(provider) if provider else None,
+            provider=provider or None,
+            provider_files=tuple(os.fspath(file) for file in files),
             accelerator=None if accelerator == "auto" else accelerator,
             archs=() if arch is None else tables.parse_arch_list(arch),
             no_device=no_device,
             python=sys.executable if python is None else os.fspath(python),
             timeout=None if timeout is None else checked_timeout(timeout),
-            config=None if config is None else load_config(config),
+            config=built_in_registry().read_job(config),
             params=None if params is None else parse_count(str(params)),
             gpus=_ranks("gpus", gpus),
             nodes=_ranks("nodes", nodes),

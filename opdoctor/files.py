@@ -1,7 +1,5 @@
 """Reading files that may not be there."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path

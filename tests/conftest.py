@@ -58,21 +58,6 @@ def gpu_double(machine, toolkit_double, driver_double):
     return machine
 
 
-def pytest_addoption(parser):
-    parser.addoption(
-        "--all-environments",
-        action="store_true",
-        help="also run the tests marked slow, and score ds_report on each broken environment",
-    )
-
-
-def pytest_collection_modifyitems(config, items):
-    skip = pytest.mark.skip(reason="slow: tests/environments/run-all runs it")
-    for item in () if config.getoption("--all-environments") else items:
-        if item.get_closest_marker("slow"):
-            item.add_marker(skip)
-
-
 def pytest_terminal_summary(terminalreporter):
     reports = (r for kind in ("passed", "failed") for r in terminalreporter.stats.get(kind, ()))
     scores = [value for r in reports for name, value in r.user_properties if name == "score"]

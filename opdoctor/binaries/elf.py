@@ -1,7 +1,5 @@
 """What a shared library needs and offers."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Examines a compiled extension as the dynamic loader would meet it."""
 
-from __future__ import annotations
-
 import contextlib
 import glob
 import os

@@ -1,31 +1,58 @@
-"""A worker that imports torch once, then runs tasks in forks of itself.
+"""A worker that imports something once, and then runs tasks in forks of itself.
 
 The import takes seconds and a fork takes milliseconds, yet a crash still costs only one task.
-The other side is workers/resident.py.
+The other side is workers/forks.py.
 """
 
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import os
+import signal
+import socket
+import subprocess
+import sys
 import threading
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import IO, Any
 
 from opdoctor.children import tasks
-from opdoctor.children.supervisor import Outcome, Supervisor
+from opdoctor.children.supervisor import Supervisor
 from opdoctor.children.tasks import Deadline
-from opdoctor.children.worker import Listener, Reply, run_worker, worker_command
+from opdoctor.children.worker import Reply, run_worker
 from opdoctor.model.trial import Failure, FailureKind, Step
 
-Self = TypeVar("Self", bound="Resident")
-
-_FOREVER = 1e9
-_GRACE_SECONDS = 10
+_FOREVER, _FORK_SECONDS = 1e9, 60
 
 
-class Resident:
+class _Fork:
+    """One task's process. A line comes from it with its id, and another with its exit status."""
+
+    def __init__(self, server: socket.socket, order: Mapping[str, Any], stdin: int) -> None:
+        control, theirs = socket.socketpair()
+        reading, writing = os.pipe()
+        self.stdout: IO[bytes] | None = os.fdopen(reading, "rb")
+        with control, theirs, os.fdopen(writing, "wb"), open(os.devnull) as nothing:
+            stdin = nothing.fileno() if stdin == subprocess.DEVNULL else stdin
+            socket.send_fds(server, [b"."], [stdin, writing, theirs.fileno()])
+            theirs.close()
+            control.settimeout(_FORK_SECONDS)
+            control.sendall(f"{json.dumps(order)}\n".encode())
+            self._lines = control.makefile()  # which keeps the socket open
+            self.pid = int(self._lines.readline() or -errno.ECHILD)
+            control.settimeout(None)
+        if self.pid < 0:
+            raise OSError(-self.pid, os.strerror(-self.pid))
+
+    def wait(self) -> int:
+        with self._lines, contextlib.suppress(OSError, ValueError):
+            return int(self._lines.readline())
+        return -signal.SIGKILL  # together with the process that was to report on it
+
+
+class ForkServer:
     def __init__(
         self,
         supervisor: Supervisor,
@@ -34,49 +61,50 @@ class Resident:
         arguments: Mapping[str, Any],
         variables: Mapping[str, str],
         seconds: float,
+        parent: ForkServer | None = None,
     ) -> None:
-        """The worker gets `seconds` for each step of its own and for each task."""
-        self._python, self._seconds = python, seconds
+        """Starts `task`, as a fork of `parent` if that can fork. Each step may take `seconds`."""
+        self.variables, self.seconds = variables, seconds
+        self._supervisor, self._python = supervisor, python
+        fork = parent._fork if parent and parent.reply("can_fork") else None
         self._deadline = Deadline(seconds)
         self._news = threading.Condition()
-        self._asking = threading.Lock()
-        self._reply = Reply()
-        self._steps_seen = 0
-        self._orders_end, orders = os.pipe()
-        self._orders = os.fdopen(orders, "wb", buffering=0)
+        self._reply, self._steps_seen = Reply(), 0
+        self._orders, self._theirs = socket.socketpair()
         self._running = tasks.start(
             run_worker,
-            *(supervisor, python, task, arguments, self._deadline),
+            supervisor,
+            python,
+            task,
+            arguments,
+            self._deadline,
             variables=variables,
             on_news=self._hear,
-            stdin=self._orders_end,
+            stdin=self._theirs.fileno() if sys.platform == "linux" else subprocess.DEVNULL,
+            fork=fork,
         )
         self._running.add_done_callback(self._ended)
 
-    def __enter__(self: Self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._orders.close()
 
     def _hear(self, reply: Reply, _: str) -> None:
         with self._news:
             self._reply = reply
-            if reply.data.pop("idle", False):
+            if "can_fork" in reply.data:
                 self._deadline.restart(_FOREVER)
-                reply.data["ready"] = True
             elif len(reply.steps) > self._steps_seen:
-                self._deadline.restart(self._seconds)
+                self._deadline.restart(self.seconds)
             self._steps_seen = len(reply.steps)
             self._news.notify_all()
 
     def _ended(self, _: object) -> None:
-        os.close(self._orders_end)
+        self._theirs.close()
         with self._news:
             self._news.notify_all()
 
-    def told(self, key: str) -> Any:
-        """Waits for something that the worker reports. None if it ended first."""
+    def reply(self, key: str) -> Any:
+        """Waits for something that the worker reports. Returns None if it ended first."""
         with self._news:
             while not (key in self._reply.data or self._running.done()):
                 self._news.wait(tasks.NAP_SECONDS)
@@ -84,24 +112,24 @@ class Resident:
 
     @property
     def failure(self) -> Failure:
-        """Why the worker ended early. Ask only after `told` has given None."""
+        """Why the worker ended early. Ask only after `reply` has given None."""
         return self._running.result().failure or Failure(Step.START, FailureKind.ERROR, "no reply")
 
-    def ask(self, task: str, **arguments: Any) -> Reply:
-        listener = Listener()
-        order = {"token": listener.token, "task": task, "arguments": arguments}
-        with self._asking:
-            result = None
-            if self.told("ready"):
-                self._deadline.restart(self._seconds + _GRACE_SECONDS)
-                with contextlib.suppress(BrokenPipeError):
-                    self._orders.write(
-                        f"{json.dumps({**order, 'seconds': self._seconds})}\n".encode()
-                    )
-                result = self.told(listener.token)
-        if result is None:
+    def _fork(self, order: Mapping[str, Any], stdin: int) -> _Fork:
+        return _Fork(self._orders, order, stdin)
+
+    def run(self, task: str, *, fresh: bool = False, **arguments: Any) -> Reply:
+        """Runs a task in a fork. It gets a new interpreter if it asks to, or if none can fork."""
+        if (can_fork := self.reply("can_fork")) is None:
             return Reply(failure=self.failure)
-        lines = result["output"].splitlines(keepends=True)
-        output = "".join(line for line in lines if not listener.take(line))
-        command = worker_command(self._python, task, arguments)
-        return listener.conclude(Outcome(command, result["status"], output, self._seconds))
+        fork = self._fork if can_fork and not fresh else None
+        deadline, variables = Deadline(self.seconds), self.variables
+        return run_worker(
+            self._supervisor,
+            self._python,
+            task,
+            arguments,
+            deadline,
+            variables=variables,
+            fork=fork,
+        )

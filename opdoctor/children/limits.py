@@ -1,7 +1,5 @@
 """Copes with a user's limits on processes, threads and address space."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import re

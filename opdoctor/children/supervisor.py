@@ -16,8 +16,9 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Protocol
 
 from opdoctor.children import reaper, tasks
 from opdoctor.children.limits import check_it_had_processes, with_patience
@@ -34,6 +35,15 @@ _GRACE_SECONDS = 2
 
 # Given each line of output. Returns True to keep that line out of the captured text.
 LineFilter = Callable[[str], bool]
+
+
+class Child(Protocol):
+    """The part of subprocess.Popen that is used here. The process leads a session of its own."""
+
+    pid: int
+    stdout: IO[bytes] | None
+
+    def wait(self) -> int: ...
 
 
 class Closed(Exception):
@@ -77,7 +87,7 @@ class Outcome:
         return shortened((telling or lines or [f"exit status {self.status}"])[0], 300)
 
     def failure(self, step: Step, activity: str = "") -> Failure:
-        ending = (
+        kind = (
             FailureKind.TIMEOUT
             if self.timed_out
             else FailureKind.SIGNAL
@@ -85,10 +95,10 @@ class Outcome:
             else FailureKind.ERROR
         )
         output = self.output
-        if ending is FailureKind.ERROR and not output.strip():
+        if kind is FailureKind.ERROR and not output.strip():
             output = f"exit status {self.status}, with no output"
         return Failure(
-            step, ending, output, self.command, activity, self.signal, self.out_of_memory,
+            step, kind, output, self.command, activity, self.signal, self.out_of_memory,
             self.seconds,
         )  # fmt: skip
 
@@ -140,7 +150,7 @@ class Supervisor:
         self.job_environment = environment
         self.environment = dict(environment)  # the children's, with TMPDIR moved into the scratch
         self.scratch: Path | None = None
-        self._children: set[subprocess.Popen[bytes]] = set()
+        self._children: set[Child] = set()
         self._lock = threading.Lock()
         self._closed = False
         self._mark = os.urandom(16).hex()
@@ -201,13 +211,18 @@ class Supervisor:
         variables: Mapping[str, str] | None = None,
         line_filter: LineFilter | None = None,
         stdin: int = subprocess.DEVNULL,
+        fork: Callable[[], Child] | None = None,
     ) -> Outcome:
-        """A command that cannot start has status 127, as in a shell. Raises OutOfProcesses."""
+        """Runs a command to its end. If it cannot start, its status is 127, as in a shell.
+
+        With `fork`, that function starts it in place of a new program. Raises OutOfProcesses.
+        """
         started, oom_kills = time.monotonic(), _oom_kills()
         environment = {**self.environment, **(variables or {})}
         cwd = cwd or (None if current_folder_exists() else Path(os.sep))  # or torch cannot load
         try:
-            child = with_patience(lambda: self._spawn(command, cwd, environment, stdin))
+            spawn = partial(self._spawn, command, cwd, environment, stdin)
+            child = self._adopted(with_patience(fork)) if fork else with_patience(spawn)
         except OSError as error:
             if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):  # no fault of the command
                 raise
@@ -228,7 +243,7 @@ class Supervisor:
 
     def _spawn(
         self, command: Sequence[str], cwd: Path | None, environment: Mapping[str, str], stdin: int
-    ) -> subprocess.Popen[bytes]:
+    ) -> Child:
         with self._lock:
             if self._closed:
                 raise Closed
@@ -245,10 +260,19 @@ class Supervisor:
             self._tell_reaper(f"+{child.pid}")
         return child
 
-    def _end(self, child: subprocess.Popen[bytes]) -> None:
+    def _adopted(self, child: Child) -> Child:
+        with self._lock:
+            if self._closed:
+                reaper.kill_session(child.pid)
+                raise Closed
+            self._children.add(child)
+            self._tell_reaper(f"+{child.pid}")
+        return child
+
+    def _end(self, child: Child) -> None:
         if _POSIX:
             reaper.kill_session(child.pid)
-        else:
+        elif isinstance(child, subprocess.Popen):
             child.kill()
         with self._lock:
             self._children.discard(child)

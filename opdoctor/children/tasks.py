@@ -1,11 +1,9 @@
 """Deadlines, and threads that cannot keep the process alive."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, wait
+from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from typing import ParamSpec, TypeVar
 
 from opdoctor.children.limits import with_patience
@@ -57,6 +55,14 @@ def result_before(future: Future[R], deadline: Deadline) -> R | None:
     while not future.done() and deadline.left:
         wait([future], min(deadline.left, NAP_SECONDS))
     return future.result() if future.done() else None
+
+
+def results(futures: list[Future[R]]) -> list[R]:
+    """Waits for them all, but raises as soon as one has."""
+    while (waited := wait(futures, NAP_SECONDS, FIRST_EXCEPTION)).not_done:
+        for future in waited.done:
+            future.result()
+    return [future.result() for future in futures]
 
 
 def side_by_side(function: Callable[[T], R], items: Iterable[T], at_most: int = 1000) -> list[R]:

@@ -11,10 +11,11 @@ import os
 import subprocess
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from opdoctor.children.limits import check_it_had_processes
-from opdoctor.children.supervisor import Outcome, Supervisor
+from opdoctor.children.supervisor import Child, Outcome, Supervisor
 from opdoctor.children.tasks import Deadline
 from opdoctor.model.trial import Failure, FailureKind, Step
 from opdoctor.resources import WORKERS
@@ -78,7 +79,7 @@ class Listener:
         failure = outcome.failure(self.reply.steps[-1], self._activity)
         if self._error:
             ending, text = self._error
-            return replace(failure, ending=ending, output=f"{outcome.output}{text}", signal=None)
+            return replace(failure, kind=ending, output=f"{outcome.output}{text}", signal=None)
         if not self._finished:  # whatever the status: a library can call exit(0)
             return failure
         return None if outcome.ok else outcome.failure(Step.EXIT)
@@ -105,15 +106,18 @@ def run_worker(
     variables: Mapping[str, str] | None = None,
     on_news: OnNews | None = None,
     stdin: int = subprocess.DEVNULL,
+    fork: Callable[[Mapping[str, Any], int], Child] | None = None,
 ) -> Reply:
-    """Calls `task`, written `module.function`, from opdoctor/workers in the given interpreter."""
+    """Calls `task`, such as `workers.loading.canary`, in the given interpreter or in a fork."""
     listener = Listener(on_news)
+    order = {"token": listener.token, "task": task, "arguments": arguments}
     outcome = supervisor.run(
         worker_command(python, task, arguments),
         deadline,
         variables={**(variables or {}), "OPDOCTOR_WORKER_TOKEN": listener.token},
         line_filter=listener.take,
         stdin=stdin,
+        fork=fork and partial(fork, order, stdin),
     )
     reply = listener.conclude(outcome)
     if reply.failure:  # whose exception came as an event, and not in the output

@@ -1,7 +1,5 @@
 """`opdoctor build`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import click
@@ -10,7 +8,7 @@ from opdoctor.cli import completion
 from opdoctor.cli.options import job_options, output_options, request_options
 from opdoctor.cli.output import Output, progress_for
 from opdoctor.flows.examine import examine
-from opdoctor.model.request import Depth, Request
+from opdoctor.model.request import Command, Request
 from opdoctor.render.formats import REPORT_FORMATS
 
 _EXAMPLES = """\b
@@ -40,7 +38,8 @@ def build(
             "name the ops to build, such as cpu_adam, or --config, or else --all"
         )
     destination = Output(format_name, redact, output)
-    with progress_for(Depth.BUILD) as progress:
-        result = examine(Request(Depth.BUILD, **fields), progress)
+    request = Request(Command.BUILD, **fields)
+    with progress_for(request) as progress:
+        result = examine(request, progress)
     destination.write(result)
     return 0 if all(op.ready for op in result.ops if op.needed) else 1

@@ -1,7 +1,5 @@
 """`opdoctor check`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import click
@@ -10,7 +8,7 @@ from opdoctor.cli.options import gate_options, job_options, output_options, requ
 from opdoctor.cli.output import Output, progress_for
 from opdoctor.flows.examine import examine
 from opdoctor.jobs.project_settings import with_project_settings
-from opdoctor.model.request import Depth, Request
+from opdoctor.model.request import Command, Request
 from opdoctor.render.formats import CHECK_FORMATS
 
 _EXAMPLES = """\b
@@ -36,8 +34,8 @@ def check(
     also stand under [tool.opdoctor] in pyproject.toml.
     """
     destination = Output(format_name, redact, output)
-    request = with_project_settings(Request(Depth.CHECK, **fields), strict)
-    with progress_for(Depth.CHECK) as progress:
+    request = with_project_settings(Request(Command.CHECK, **fields), strict)
+    with progress_for(request) as progress:
         result = examine(request, progress)
     destination.write(result)
     return 0 if result.passed else 1

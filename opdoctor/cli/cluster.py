@@ -18,9 +18,8 @@ from opdoctor.cli.options import (
 from opdoctor.cli.output import Output, progress_for
 from opdoctor.errors import InputError
 from opdoctor.jobs.project_settings import with_project_settings
-from opdoctor.knowledge.catalogue import check_cause_ids
-from opdoctor.model.request import MOST_RANKS, Depth, Request
-from opdoctor.providers.deepspeed.config.load import load_config
+from opdoctor.model.request import MOST_RANKS, Command, Request
+from opdoctor.providers.registry import built_in_registry
 from opdoctor.render.printable import printable
 from opdoctor.trials.progress import silent
 
@@ -45,7 +44,7 @@ def _say(line: str) -> None:
 def _publish(
     launch: Launch, format_name: str, redact: bool | None, path: str | None, report: ClusterReport
 ) -> tuple[int, str]:
-    from opdoctor.render.cluster import render_cluster, verdict
+    from opdoctor.render.cluster import headline, render_cluster
 
     status, renderer = int(not report.passed), partial(render_cluster, report, format_name, redact)
     # What a node that was cut off has to say must not spoil the merged report's file or stream.
@@ -62,7 +61,7 @@ def _publish(
     except InputError as error:
         _say(str(error))
         status = 2
-    return status, ": ".join(verdict(report))
+    return status, ": ".join(headline(report))
 
 
 @click.command(epilog=_EXAMPLES)
@@ -108,27 +107,27 @@ def cluster(
     """
     # Imported here, so that `report --quick` does not pay for them.
     from opdoctor.cluster.launch import Options, find_launch
+    from opdoctor.cluster.messages import Outcome
     from opdoctor.cluster.run import Run
 
     launch = find_launch(Options(nnodes, node_rank, master_addr, master_port), os.environ)
-    request, refusal = Request(Depth.CHECK, **fields), None
-    check_cause_ids(request.ignore)
+    request, refusal = Request(Command.CHECK, **fields), None
     try:  # a file may be missing on this node alone, which is for the merged report to say
-        read = None if config is None else load_config(config)
-        request = with_project_settings(Request(Depth.CHECK, config=read, **fields), strict)
+        read = built_in_registry().read_job(config)
+        request = with_project_settings(Request(Command.CHECK, config=read, **fields), strict)
     except InputError as error:
         refusal = str(error)
 
     with ExitStack() as showing:
-        progress = (
-            showing.enter_context(progress_for(Depth.CHECK)) if launch.coordinates else silent
-        )
+        progress = showing.enter_context(progress_for(request)) if launch.coordinates else silent
 
-        def publish(report: ClusterReport) -> tuple[int, str]:
+        def publish(report: ClusterReport) -> Outcome:
             showing.close()
-            return _publish(launch, format_name, redact, output, report)
+            return Outcome(*_publish(launch, format_name, redact, output, report))
 
-        status, line = Run(launch, request, refusal, progress, publish).take_part()
-    if line and "SLURM_JOB_ID" not in os.environ:  # where every node's output goes to one place
-        _say(f"{line}. Node 0 has the merged report")
-    return status
+        outcome = Run(launch, request, refusal, progress, publish).take_part()
+    if (
+        outcome.line and "SLURM_JOB_ID" not in os.environ
+    ):  # where every node's output goes to one place
+        _say(f"{outcome.line[:400]}. Node 0 has the merged report")
+    return outcome.status

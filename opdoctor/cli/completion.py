@@ -1,15 +1,11 @@
 """`opdoctor completion`, and the words that it offers."""
 
-from __future__ import annotations
-
 import click
 from click.shell_completion import CompletionItem, get_completion_class
 
-from opdoctor.knowledge.catalogue import causes
-from opdoctor.providers.bundled.ops import NAMES
+from opdoctor.knowledge.catalogue import built_in
+from opdoctor.providers.registry import built_in_registry
 
-# DeepSpeed's own list takes seconds to get, so these are the ops that jobs usually name.
-_USUAL_OPS = (*NAMES, "fused_lamb", "fused_lion", "gds", "quantizer", "transformer_inference")
 _EXAMPLES = """\b
 Examples:
   opdoctor completion bash >> ~/.bashrc
@@ -19,11 +15,17 @@ Examples:
 
 
 def ops(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
-    return [name for name in _USUAL_OPS if name.startswith(typed)]
+    names = dict.fromkeys(name for provider in built_in_registry() for name in provider.common_ops)
+    return [name for name in names if name.startswith(typed)]
+
+
+def providers(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
+    names = (provider.name for provider in built_in_registry() if provider.common_ops)
+    return [name for name in names if name.startswith(typed)]
 
 
 def cause_ids(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
-    return [name for name in causes() if name.startswith(typed)]
+    return [name for name in built_in().causes if name.startswith(typed)]
 
 
 def files(_: click.Context, __: click.Parameter, typed: str) -> list[CompletionItem]:

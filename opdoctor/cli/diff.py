@@ -1,7 +1,5 @@
 """`opdoctor diff`."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import click
@@ -38,18 +36,11 @@ def diff(
     the answer is printed.
     """
     # Imported here, so that `report --quick` does not pay for them.
-    from opdoctor.compare.differences import count_compared, differences
-    from opdoctor.compare.saved import load_report
-    from opdoctor.model.comparison import Comparison
+    from opdoctor.flows.diff import diff as compare_files
     from opdoctor.render.comparison import render_comparison
 
     if working == failing == "-":
         raise click.UsageError("only one of the two can come from stdin")
     destination = Output(format_name, redact, output, inputs=(working, failing))
-    reports = load_report(working), load_report(failing)
-    found, one_sided = differences(*reports)
-    shown = tuple(difference for difference in found if with_noise or difference.reason)
-    comparison = Comparison(
-        working, failing, shown, len(found) - len(shown), tuple(one_sided), count_compared(*reports)
-    )
+    comparison = compare_files(working, failing, with_noise=with_noise)
     destination.write_from(partial(render_comparison, comparison, format_name, redact))

@@ -1,7 +1,5 @@
 """`opdoctor explain`."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys
@@ -10,10 +8,11 @@ from functools import partial
 import click
 
 from opdoctor.cli import completion
-from opdoctor.cli.options import output_options
+from opdoctor.cli.options import output_options, provider_file_option
 from opdoctor.cli.output import Output
 from opdoctor.errors import InputError
-from opdoctor.knowledge.catalogue import check_cause_ids
+from opdoctor.knowledge.catalogue import Catalogue
+from opdoctor.providers.plug_ins import given_registry
 from opdoctor.render.formats import REPORT_FORMATS
 
 _EXAMPLES = """\b
@@ -25,12 +24,12 @@ Examples:
 """
 
 
-def _names_a_cause(word: str) -> bool:
+def _names_a_cause(word: str, catalogue: Catalogue) -> bool:
     """A file of that name comes first. Raises InputError for what is neither."""
-    if os.path.lexists(word) or not re.fullmatch("[a-z0-9]+(-[a-z0-9]+)+", word):
+    if os.path.lexists(word) or not re.fullmatch("[a-z0-9_]+(-[a-z0-9_]+)+", word):
         return False
     try:
-        check_cause_ids([word])
+        catalogue.check_ids([word])
     except InputError as error:
         raise InputError(f"no such file, and {error}") from error
     return True
@@ -41,10 +40,12 @@ def _names_a_cause(word: str) -> bool:
     "sources", nargs=-1, metavar="FILE... | - | CAUSE-ID", shell_complete=completion.causes_or_files
 )
 @click.option("--list", "listing", is_flag=True, help="List every cause.")
+@provider_file_option
 @output_options(REPORT_FORMATS)
 def explain(
     sources: tuple[str, ...],
     listing: bool,
+    provider_files: tuple[str, ...],
     format_name: str,
     redact: bool | None,
     output: str | None,
@@ -59,11 +60,13 @@ def explain(
     from opdoctor.render.cause_page import render_cause, render_cause_list
 
     destination = Output(format_name, redact, output, inputs=sources)
+    registry = given_registry(provider_files)
+    catalogue = registry.catalogue
     if listing:
-        destination.write_from(partial(render_cause_list, format_name))
+        destination.write_from(partial(render_cause_list, catalogue, format_name))
     elif not sources and (sys.stdin is None or sys.stdin.isatty()):
         raise click.UsageError("give a log file, - for stdin, or a cause id")
-    elif len(sources) == 1 and _names_a_cause(sources[0]):
-        destination.write_from(partial(render_cause, sources[0], format_name))
+    elif len(sources) == 1 and _names_a_cause(sources[0], catalogue):
+        destination.write_from(partial(render_cause, sources[0], catalogue, format_name))
     else:
-        destination.write(explain_logs(sources or ("-",)))
+        destination.write(explain_logs(sources or ("-",), registry))

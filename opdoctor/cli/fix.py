@@ -1,7 +1,5 @@
 """`opdoctor fix`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import click
@@ -10,7 +8,7 @@ from opdoctor.cli.options import gate_options, job_options, output_options, requ
 from opdoctor.cli.output import Output, progress_for
 from opdoctor.flows.suggest import suggest
 from opdoctor.jobs.project_settings import with_project_settings
-from opdoctor.model.request import Depth, Request
+from opdoctor.model.request import Command, Request
 from opdoctor.render.formats import PLAN_FORMATS
 
 _EXAMPLES = """\b
@@ -42,7 +40,7 @@ def fix(
     if not asked:
         raise click.UsageError("fix changes nothing by itself: run `opdoctor fix --suggest`")
     destination = Output(format_name, redact, output)
-    request = with_project_settings(Request(Depth.CHECK, **fields), strict)
-    with progress_for(Depth.CHECK) as progress:
+    request = with_project_settings(Request(Command.CHECK, **fields), strict)
+    with progress_for(request) as progress:
         result = suggest(request, progress)
     destination.write(result)

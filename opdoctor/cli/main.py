@@ -1,7 +1,5 @@
 """The `opdoctor` command, and how it exits."""
 
-from __future__ import annotations
-
 import errno
 import os
 import signal

@@ -1,7 +1,5 @@
 """The options that commands share, so that each is spelled and checked alike."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -10,10 +8,10 @@ import click
 
 from opdoctor.cli import completion
 from opdoctor.cuda import tables
-from opdoctor.model.request import ACCELERATORS, MOST_RANKS, checked_timeout
+from opdoctor.model.released import ACCELERATORS
+from opdoctor.model.request import MOST_RANKS, checked_timeout
 from opdoctor.model.text import parse_count
-from opdoctor.model.trial import Provider
-from opdoctor.providers.deepspeed.config.load import load_config
+from opdoctor.providers.registry import built_in_registry
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -29,7 +27,7 @@ def _parsed_by(parse: Callable[[Any], object], default: object = None) -> Callab
 
 
 def _read_config(context: click.Context, _: click.Parameter, path: str | None) -> object:
-    return None if path is None or context.resilient_parsing else load_config(path)
+    return None if context.resilient_parsing else built_in_registry().read_job(path)
 
 
 def _all_of(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -41,14 +39,24 @@ def _all_of(*options: Callable[[Command], Command]) -> Callable[[Command], Comma
     return decorate
 
 
+provider_file_option = click.option(
+    "--provider-file",
+    "provider_files",
+    multiple=True,
+    metavar="FILE",
+    shell_complete=completion.files,
+    help="Add the provider that this provider.toml declares. It runs its code. Repeatable.",
+)
+
 # Each is passed on as the Request field of the same name.
 request_options = _all_of(
     click.option(
         "--provider",
-        type=click.Choice([Provider.BUNDLED.value, Provider.DEEPSPEED.value]),
-        callback=lambda _, __, name: name and Provider(name),
-        help="Only this provider's ops.",
+        metavar="NAME",
+        shell_complete=completion.providers,
+        help="Only this provider's ops: bundled, deepspeed or a plug-in's.",
     ),
+    provider_file_option,
     click.option(
         "--accelerator",
         type=click.Choice(["auto", *ACCELERATORS], case_sensitive=False),
@@ -121,8 +129,8 @@ gate_options = _all_of(
         multiple=True,
         metavar="NAME",
         shell_complete=completion.ops,
-        help="An op that the job needs. Repeatable. Default: those of --config, else cpu_adam, "
-        "plus fused_adam on cuda.",
+        help="An op that the job needs, as OP or PROVIDER/OP. Repeatable. Default: those of "
+        "--config, else cpu_adam, plus fused_adam on cuda.",
     ),
     click.option("--strict/--no-strict", default=None, help="Fail on warnings too."),
     click.option(

@@ -1,7 +1,5 @@
 """Where a command's progress and result go."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import sys
@@ -14,7 +12,7 @@ from typing import TextIO
 from opdoctor.errors import InputError
 from opdoctor.files import current_folder_exists
 from opdoctor.model.report import Report
-from opdoctor.model.request import Depth
+from opdoctor.model.request import Depth, Request
 from opdoctor.render.formats import render
 from opdoctor.render.progress import live_progress, plain_progress
 from opdoctor.trials.progress import Progress, silent
@@ -29,13 +27,14 @@ def _takes_colour(stream: TextIO) -> bool:
     return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
-def progress_for(depth: Depth) -> AbstractContextManager[Progress]:
+def progress_for(request: Request) -> AbstractContextManager[Progress]:
     if not current_folder_exists():
         print(f"opdoctor: {_NO_FOLDER}", file=sys.stderr)
-    if depth is not Depth.QUICK and _takes_colour(sys.stderr):
+    if request.depth is not Depth.QUICK and _takes_colour(sys.stderr):
         return live_progress()
     # A log gets progress only where the silence could last minutes.
-    return nullcontext(silent) if depth in (Depth.QUICK, Depth.DEFAULT) else plain_progress()
+    is_long = request.demands_proof or request.depth is Depth.DEEP
+    return plain_progress() if is_long else nullcontext(silent)
 
 
 def _print(text: str) -> None:

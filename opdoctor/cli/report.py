@@ -1,7 +1,5 @@
 """`opdoctor report`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import click
@@ -40,8 +38,8 @@ Examples:
     multiple=True,
     metavar="NAME",
     shell_complete=completion.ops,
-    help="Examine only this op, which the job needs. Repeatable. Without it every op is examined, "
-    "and the job is taken to need cpu_adam, plus fused_adam on cuda.",
+    help="Examine only this op, which the job needs: OP or PROVIDER/OP. Repeatable. Without it "
+    "every op is examined, and the job is taken to need cpu_adam, plus fused_adam on cuda.",
 )
 @click.option(
     "--package",
@@ -69,6 +67,7 @@ def report(
         raise click.UsageError("give --quick or --deep, not both")
     destination = Output(format_name, redact, output)
     depth = Depth.QUICK if quick else Depth.DEEP if deep else Depth.DEFAULT
-    with progress_for(depth) as progress:
-        result = examine(Request(depth, **fields), progress)
+    request = Request(depth=depth, **fields)
+    with progress_for(request) as progress:
+        result = examine(request, progress)
     destination.write(result)

@@ -1,7 +1,5 @@
 """`opdoctor schema`."""
 
-from __future__ import annotations
-
 import click
 
 from opdoctor.resources import SCHEMA

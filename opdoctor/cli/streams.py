@@ -1,7 +1,5 @@
 """Keeps a closed or full stdout or stderr from looking like a bug."""
 
-from __future__ import annotations
-
 import io
 import os
 import sys

@@ -1,7 +1,5 @@
 """The findings that no single node can make."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,15 +7,17 @@ from dataclasses import dataclass, replace
 from opdoctor.cluster.inquiry import NetworkMap
 from opdoctor.cluster.launch import Launch
 from opdoctor.cluster.network import REFUSED, is_loopback
+from opdoctor.cluster.rounds import Loss
 from opdoctor.cluster.store import StoreError
 from opdoctor.model.cluster import Group
-from opdoctor.model.collective import GLOO, INTERFACE, NCCL
+from opdoctor.model.collective import GLOO, NCCL
+from opdoctor.model.diagnosis import Diagnosis
 from opdoctor.model.report import Severity
 from opdoctor.model.text import listed, numbered
 from opdoctor.model.trial import Step
+from opdoctor.providers.registry import built_in_registry
 from opdoctor.rules import collective
 from opdoctor.rules.collective import NETWORK
-from opdoctor.rules.diagnosis import Diagnosis
 
 _MOST_EVIDENCE = 4
 
@@ -40,15 +40,15 @@ def _by_value(values: Mapping[int, str]) -> dict[str, tuple[int, ...]]:
     return {value: tuple(nodes) for value, nodes in holders.items()}
 
 
-def missing(lost: Mapping[int, str]) -> Iterator[Fault]:
-    for why, nodes in _by_value(lost).items():
-        details = {"fault": "absent" if "join" in why else "silent"}
-        yield Fault(nodes, Diagnosis("node-missing", f"{_who(nodes)} {why}", details=details))
+def missing(lost: Mapping[int, Loss]) -> Iterator[Fault]:
+    for why, nodes in _by_value({node: loss.why for node, loss in lost.items()}).items():
+        summary, details = f"{_who(nodes).capitalize()} {why}", {"fault": lost[nodes[0]].fault}
+        yield Fault(nodes, Diagnosis("node-missing", summary, details=details))
 
 
 def unchecked(refusals: Mapping[int, str]) -> Iterator[Fault]:
     for why, nodes in _by_value(refusals).items():
-        summary = f"{_who(nodes)} could not be checked: {why}"
+        summary = f"{_who(nodes).capitalize()} could not be checked: {why}"
         yield Fault(nodes, Diagnosis("node-missing", summary, details={"fault": "unchecked"}))
 
 
@@ -71,7 +71,7 @@ def differing(groups: Sequence[Group], faults: Sequence[Fault]) -> Iterator[Faul
         labels = list(dict.fromkeys(difference.label for difference in differences))
         if those:
             verb = "differs" if len(nodes) == 1 else "differ"
-            summary = f"{_who(nodes)} {verb} from the others in {listed(labels[:8])}"
+            summary = f"{_who(nodes).capitalize()} {verb} from the others in {listed(labels[:8])}"
             reasons = dict.fromkeys(f"{d.label}: {d.reason}" for d in differences if d.reason)
             yield Fault(nodes, Diagnosis("node-differs", summary, tuple(reasons)[:2]), severity)
 
@@ -87,7 +87,11 @@ def poorer_cpus(
         {n: listed(sorted(some)) for n, some in lacks.items() if some}
     ).items():
         summary = f"The op cache is shared between nodes that have {what} and {_who(nodes)} without"
-        evidence = ("DeepSpeed builds its CPU ops with -march=native, on whichever node is first.",)
+        evidence = tuple(
+            f"{provider.title} builds its CPU ops with -march=native, on whichever node is first."
+            for provider in built_in_registry()
+            if provider.builds_for_this_cpu
+        )
         diagnosis = Diagnosis("illegal-instruction", summary, evidence, {"fault": "shared-cache"})
         yield Fault(nodes, diagnosis, Severity.WARNING)
 
@@ -170,7 +174,7 @@ def of_the_network(network_map: NetworkMap) -> Iterator[Fault]:
         for diagnosis in collective.of_backend(attempts, first.backend, with_nodes=True):
             loud = [m.node for m in first.mishaps if not m.hung] or [m.node for m in first.mishaps]
             fault = Fault(tuple(loud), diagnosis, collective.severity_of(attempts, first.backend))
-            if INTERFACE in diagnosis.details.get("worked", ""):
+            if "other_interface" in diagnosis.details:
                 nodes = network_map.joining if first.backend == NCCL else network_map.astray()
                 yield from _per_interface(network_map, nodes, fault)
             elif first.backend == GLOO and wrong and diagnosis.cause == NETWORK:
@@ -185,21 +189,21 @@ def cut_off(launch: Launch, error: StoreError, knock: str | None) -> Fault:
     """`knock` is why a plain connection to the master fails, if it does."""
     node, evidence, port = (launch.node,), (str(error),), {"port": str(launch.port)}
     if error.step is Step.IMPORT:
-        summary = f"node {launch.node} cannot join the others: torch.distributed does not import"
+        summary = f"Node {launch.node} cannot join the others: torch.distributed does not import"
         return Fault(node, Diagnosis("node-missing", summary, evidence, {"fault": "no-torch"}))
     if launch.hosts_store and error.step is Step.LOAD:
         is_taken = knock is None or "in use" in str(error)
         summary = f"Port {launch.port} is {'in use' if is_taken else 'not allowed'} on node 0"
         return Fault((0,), Diagnosis("port-in-use", summary, evidence, port))
     if error.step is Step.RUN:
-        summary = "node 0 went away before the merged report"
+        summary = "Node 0 went away before the merged report"
         return Fault((0,), Diagnosis("node-missing", summary, evidence, {"fault": "silent"}))
     if knock is None and not launch.agent_has_store:
         summary = f"Another program answers at {launch.master}"
         return Fault((0,), Diagnosis("port-in-use", summary, evidence, port))
-    summary = f"node {launch.node} cannot reach the master at {launch.master}: {knock}"
+    summary = f"Node {launch.node} cannot reach the master at {launch.master}: {knock}"
     if knock in (None, REFUSED):
         why = "it never started, its torch is broken, or this is not its address"
-        summary = f"node 0 does not answer at {launch.master}: {why}"
+        summary = f"Node 0 does not answer at {launch.master}: {why}"
         node = (0,)
     return Fault(node, Diagnosis(NETWORK, summary, evidence, {"fault": "master"}))

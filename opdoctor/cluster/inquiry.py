@@ -1,17 +1,12 @@
 """What the coordinator has the nodes try, once each has been checked."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
-from opdoctor.cluster import messages
-from opdoctor.cluster.messages import count, fields, items
+from opdoctor.cluster.messages import NOWHERE, Checked, Listening, Order
 from opdoctor.cluster.network import Endpoint, is_loopback
-from opdoctor.cluster.node_tasks import MOST_GPUS
 from opdoctor.cluster.rounds import Coordinator
-from opdoctor.model.collective import GLOO, INTERFACE, NCCL, Attempt
+from opdoctor.model.collective import GLOO, INTERFACE, NCCL, Attempt, RankFailure
 from opdoctor.trials.collective import nccl_retries, until_one_passes
 from opdoctor.trials.progress import Progress
 
@@ -40,32 +35,27 @@ class NetworkMap:
 
 def _visit_each_other(coordinator: Coordinator, nodes: list[int], network_map: NetworkMap) -> None:
     sources = (coordinator.hellos[node].source for node in nodes if node)
-    peer = next((source for source in sources if source and not is_loopback(source)), None)
-    located = coordinator.ask(nodes, {"task": "locate", "peer": peer}, "the network trial")
-    beacons: list[dict[str, Any]] = []
+    peer = next((end for end in sources if end.address and not is_loopback(end.address)), NOWHERE)
+    located = coordinator.ask(nodes, Order("locate", peer=peer), "the network trial")
+    beacons: list[Listening] = []
     for node, answer in located.items():
-        ends = [messages.endpoint(fields(answer).get(key)) for key in ("joining", "gloo")]
-        network_map.joining[node], network_map.gloo[node] = ends
+        network_map.joining[node], network_map.gloo[node] = answer.joining, answer.gloo
         hello = coordinator.hellos[node]
-        for address in dict.fromkeys(end.address for end in ends):
+        for address, end in {end.address: end for end in (answer.joining, answer.gloo)}.items():
             if address and not is_loopback(address):
-                beacons.append(
-                    {"node": node, "address": address, "port": hello.port, "token": hello.token}
-                )
-    visited = coordinator.ask(nodes, {"task": "visit", "beacons": beacons}, "the network trial")
-    for node, failures in visited.items():
-        for at, reason in (pair for pair in items(failures) if len(items(pair)) == 2):
-            if beacons and count(at, len(beacons) - 1) == at:
-                target = beacons[count(at, len(beacons))]
-                failed = network_map.blocked.setdefault((target["node"], target["address"]), {})
-                failed[node] = messages.text(reason, 100)
+                beacons.append(Listening(node, end, hello.port, hello.token))
+    visited = coordinator.ask(nodes, Order("visit", beacons=tuple(beacons)), "the network trial")
+    for node, answer in visited.items():
+        for at, reason in (pair for pair in answer.unreached if pair[0] < len(beacons)):
+            target = beacons[at].node, beacons[at].end.address or ""
+            network_map.blocked.setdefault(target, {})[node] = reason[:100]
 
 
 def try_the_network(
-    coordinator: Coordinator, checks: Mapping[int, Any], progress: Progress
+    coordinator: Coordinator, checks: Mapping[int, Checked], progress: Progress
 ) -> NetworkMap:
     network_map, nodes = NetworkMap(), sorted(checks)
-    gpus = {node: count(fields(checks[node]).get("gpus"), MOST_GPUS) for node in nodes}
+    gpus = {node: checks[node].gpus for node in nodes}
     is_alone = coordinator.launch.nodes == 1
 
     def attempt(backend: str, settings: tuple[str, ...]) -> Attempt | None:
@@ -75,20 +65,16 @@ def try_the_network(
             return None
         progress("cluster", f"{'retrying' if settings else 'trying'} a collective over {backend}")
         listed = [counts.get(node, 0) for node in range(coordinator.launch.nodes)]
-        order = {"task": "collective", "backend": backend, "settings": settings, "counts": listed}
-        answers = coordinator.ask(
-            counts, order, "a collective", lambda answer: fields(answer).get("passed") is not True
-        )
-        lacking = [node for node, answer in answers.items() if fields(answer).get("lacks_backend")]
+        order = Order("collective", backend=backend, settings=settings, counts=tuple(listed))
+        answers = coordinator.ask(counts, order, "a collective", lambda answer: not answer.passed)
+        lacking = [node for node, answer in answers.items() if answer.lacks_backend]
         if lacking and backend == GLOO:
             return None
         gpus.update(dict.fromkeys(lacking, 0))
         if lacking or len(answers) < len(counts):  # that was no trial of the others
             return attempt(backend, settings)
-        failed = (
-            n for n, answer in sorted(answers.items()) if fields(answer).get("passed") is not True
-        )
-        mishaps = sorted((messages.mishap(n, answers[n]) for n in failed), key=lambda m: m.hung)
+        failed = sorted((a.hung, n, a) for n, a in answers.items() if not a.passed)
+        mishaps = [RankFailure(n, hung, a.activity, a.message, a.output) for hung, n, a in failed]
         return Attempt(backend, settings, sum(listed), not mishaps, tuple(mishaps))
 
     progress("cluster", "connecting each node to each other", brief=True)
@@ -113,9 +99,6 @@ def cache_sharers(
         return {}
     samples = {kind: node for node, kind in sorted(features.items(), reverse=True)}.values()
     tokens = {coordinator.hellos[node].token: node for node in samples}
-    coordinator.ask(samples, {"task": "mark"}, "the cache trial")
-    seen = coordinator.ask(features, {"task": "look", "tokens": list(tokens)}, "the cache trial")
-    return {
-        node: [tokens[t] for t in messages.texts(found) if t in tokens]
-        for node, found in seen.items()
-    }
+    coordinator.ask(samples, Order("mark"), "the cache trial")
+    seen = coordinator.ask(features, Order("look", tokens=tuple(tokens)), "the cache trial")
+    return {node: [tokens[t] for t in found.tokens if t in tokens] for node, found in seen.items()}

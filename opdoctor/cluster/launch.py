@@ -1,7 +1,5 @@
 """This process's place in the launch, from the options or from the launcher's variables."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping
@@ -19,7 +17,7 @@ _INTERACTIVE_STEP = 0xFFFFFFFA  # SLURM_INTERACTIVE_STEP in slurm.h
 _HOW = (
     "Start it with srun or torchrun, or on each node with --nnodes, --node-rank and --master-addr"
 )
-_NODE = ("GROUP_RANK", "CROSS_RANK")  # from torchrun, and from DeepSpeed's launcher
+_NODE = ("GROUP_RANK", "CROSS_RANK")  # from torchrun, and from launchers that work over pdsh
 
 _Place = tuple[str, int, int, int, int, int]  # launcher, nodes, node, ranks, rank and local rank
 

@@ -1,29 +1,26 @@
 """Makes one report of the nodes' own: groups of like nodes, and each finding once."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from opdoctor.cluster import messages
-from opdoctor.cluster.messages import fields, text
+from opdoctor.cluster.messages import Checked
 from opdoctor.compare.differences import comparable, profile_differences
-from opdoctor.compare.profile import SIZES, Profile, profile_of, rows
-from opdoctor.compare.saved import checked_report
+from opdoctor.compare.profile import SIZES, Profile, profile_of
 from opdoctor.errors import InputError
 from opdoctor.model.cluster import ClusterFinding, Group
 from opdoctor.model.report import Finding, Severity
-from opdoctor.model.trial import Stage
+from opdoctor.model.saved import SavedOp, SavedReport, saved_report
 
 _SAME_SIZE = 0.05  # nodes of one make differ a little in what their firmware reserves
-_STAGES = [stage.value for stage in Stage]
+_MOST_FINDINGS = 64
 
 
 @dataclass(frozen=True)
 class NodeReport:
-    document: Mapping[str, Any]
+    document: Mapping[str, Any]  # as it came, for the merged report to pass on
+    saved: SavedReport
     profile: Profile
     findings: tuple[Finding, ...]
 
@@ -33,21 +30,21 @@ class NodeReport:
         return tuple((finding.severity.rank, finding.id) for finding in raised)
 
 
-def read_report(answer: Any) -> NodeReport:
-    """Raises InputError."""
-    if refusal := text(fields(answer).get("refusal")):
-        raise InputError(refusal)
+def read_report(answer: Checked) -> NodeReport:
+    """Checks what a node sent. Raises InputError."""
+    if answer.refusal:
+        raise InputError(answer.refusal)
     try:
-        document = checked_report(messages.shallow(fields(answer).get("report")))
+        saved = saved_report(answer.report)
+        profile = {
+            k[:80]: v[:400] if isinstance(v, str) else v for k, v in profile_of(saved).items()
+        }
     except InputError as error:
         raise InputError(f"its report cannot be read: {error}") from error
-    findings = tuple(map(messages.finding, rows(document.get("findings"))[:64]))
-    if document.get("passed") is not True and not any(f.fails(strict=True) for f in findings):
+    findings = saved.findings[:_MOST_FINDINGS]
+    if not (saved.passed or any(finding.fails(strict=True) for finding in findings)):
         raise InputError("its report cannot be read: it neither passes nor says why not")
-    profile = {
-        k[:80]: v[:400] if isinstance(v, str) else v for k, v in profile_of(document).items()
-    }
-    return NodeReport(document, profile, findings)
+    return NodeReport(answer.report, saved, profile, findings)
 
 
 def _evened(profiles: Mapping[int, Profile]) -> dict[int, Profile]:
@@ -91,7 +88,7 @@ def group_nodes(reports: Mapping[int, NodeReport]) -> tuple[Group, ...]:
     return tuple(
         Group(
             tuple(sorted(nodes)),
-            reports[nodes[0]].document.get("passed") is True,
+            reports[nodes[0]].saved.passed,
             tuple(cause for _, cause in alarms),
             differences,
             reports[nodes[0]].profile,
@@ -114,21 +111,16 @@ def merged_findings(reports: Mapping[int, NodeReport]) -> Iterator[ClusterFindin
 
 def weakest_ops(reports: Mapping[int, NodeReport], nodes: int) -> tuple[Mapping[str, Any], ...]:
     """An op is compatible only if it is so on every node."""
-    by_op: dict[tuple[str, str], list[Mapping[str, Any]]] = {}
-    for report in reports.values():
-        named = {
-            (text(op.get("provider")), text(op.get("name"))): op
-            for op in rows(report.document.get("ops"))
-        }
-        for key, op in named.items():
-            by_op.setdefault(key, []).append(op)
+    by_op: dict[tuple[str, str], dict[int, tuple[SavedOp, Mapping[str, Any]]]] = {}
+    for node, report in reports.items():
+        for op, row in zip(report.saved.ops, report.document.get("ops", ()), strict=True):
+            by_op.setdefault((op.provider, op.name), {})[node] = op, row
 
-    def strength(op: Mapping[str, Any]) -> tuple[bool, bool, int]:
-        reached = _STAGES.index(op["reached"]) if op.get("reached") in _STAGES else 0
-        return op.get("compatible") is not False, op.get("compatible") is True, reached
+    def strength(pair: tuple[SavedOp, object]) -> tuple[bool, bool, int]:
+        return pair[0].compatible is not False, pair[0].compatible is True, pair[0].reached.rank
 
-    weakest = [(min(ops, key=strength), len(ops) == nodes) for ops in by_op.values()]
+    weakest = [(*min(ops.values(), key=strength), len(ops) == nodes) for ops in by_op.values()]
     return tuple(
-        op if everywhere or op.get("compatible") is False else {**op, "compatible": None}
-        for op, everywhere in weakest
+        row if everywhere or op.compatible is False else {**row, "compatible": None}
+        for op, row, everywhere in weakest
     )

@@ -1,7 +1,5 @@
 """This node's addresses, and plain TCP connections to the other nodes' addresses."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import errno
@@ -27,6 +25,10 @@ REFUSED, _NO_ANSWER = "connection refused", "no answer"
 class Endpoint:
     interface: str | None
     address: str | None  # None when the interface is not there
+
+    def __post_init__(self) -> None:
+        if self.address is not None:
+            ipaddress.ip_address(self.address)  # raises ValueError, as for one from the store
 
 
 def is_loopback(address: str) -> bool:

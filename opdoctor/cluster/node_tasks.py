@@ -1,36 +1,29 @@
 """What the rank that leads a node does for the coordinator. An order is untrusted too."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os
 import socket
 import zlib
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from opdoctor.children.supervisor import Supervisor
 from opdoctor.children.tasks import Deadline
-from opdoctor.cluster import messages, network
+from opdoctor.cluster import network
 from opdoctor.cluster.launch import Launch
-from opdoctor.cluster.messages import Hello, count, items
+from opdoctor.cluster.messages import NOWHERE, Answer, Checked, Hello, Order
 from opdoctor.errors import InputError
 from opdoctor.flows.examine import examine
 from opdoctor.model.collective import GLOO, NCCL, SETTINGS, variables_for
 from opdoctor.model.report import Report
-from opdoctor.model.request import MOST_RANKS, Request
+from opdoctor.model.request import Request
 from opdoctor.render.formats import render
 from opdoctor.trials import collective
 from opdoctor.trials.progress import Progress
 
-Order = Mapping[str, Any]
-
 _VISIT_SECONDS, _STOP_SECONDS = 4, 2
-_NOWHERE = network.Endpoint(None, None)
-MOST_GPUS = 256
 
 
 class NodeTasks:
@@ -47,7 +40,7 @@ class NodeTasks:
         self._request, self._refusal, self._progress = request, refusal, progress
         self._beacon = network.Beacon()
         self._report: Report | None = None
-        self._joining = _NOWHERE
+        self._joining = NOWHERE
         self._clock = Deadline(0)
         self._stopped = False
         self._marker: Path | None = None
@@ -55,21 +48,20 @@ class NodeTasks:
     def hello(self) -> Hello:
         source = network.toward(self._launch.host)
         beacon = self._beacon.port, self._beacon.token
-        address = source.address if source else None
-        return Hello(socket.gethostname(), self._launch.nodes, *beacon, address)
+        return Hello(socket.gethostname(), self._launch.nodes, *beacon, source or NOWHERE)
 
-    def check(self) -> dict[str, Any]:
+    def check(self) -> Checked:
         if self._refusal:
-            return {"refusal": self._refusal}
+            return Checked(refusal=self._refusal)
         try:
             self._report = examine(self._request, self._progress)
         except InputError as error:
-            return {"refusal": str(error)}
+            return Checked(refusal=str(error))
         gpus = collective.gpus_for_nccl(self._report.facts, self._request)
-        return {"report": json.loads(render(self._report, "json", False)), "gpus": gpus}
+        return Checked(json.loads(render(self._report, "json", False)), gpus)
 
-    def carry_out(self, order: Order, meeting: Mapping[str, Any]) -> object:
-        task, self._stopped = order.get("task"), False
+    def carry_out(self, order: Order, meeting: Mapping[str, Any]) -> Answer:
+        task, self._stopped = order.task, False
         if task == "collective":
             return self._collective(order, meeting)
         tasks = {
@@ -78,7 +70,7 @@ class NodeTasks:
             "mark": self._mark,
             "look": self._look,
         }
-        return tasks[task](order) if isinstance(task, str) and task in tasks else {}
+        return tasks[task](order) if task in tasks else Answer()
 
     def stop(self) -> None:
         """Another node's collective has failed, so this one's would wait in vain."""
@@ -86,30 +78,24 @@ class NodeTasks:
             self._stopped = True
             self._clock.restart(_STOP_SECONDS)
 
-    def _locate(self, order: Order) -> object:
+    def _locate(self, order: Order) -> Answer:
         # Node 0 has no way to the master, and takes that to another node.
-        peer = messages.address(order.get("peer")) if self._launch.node == 0 else None
-        self._joining = network.toward(peer or self._launch.host) or _NOWHERE
+        peer = order.peer.address if self._launch.node == 0 else None
+        self._joining = network.toward(peer or self._launch.host) or NOWHERE
         chosen = network.gloos_choice(self._supervisor.environment)
-        return {"joining": asdict(self._joining), "gloo": asdict(chosen)}
+        return Answer(joining=self._joining, gloo=chosen)
 
-    def _visit(self, order: Order) -> object:
-        places = {}
-        for at, row in enumerate(map(messages.fields, items(order.get("beacons")))):
-            address = messages.address(row.get("address"))
-            if address and row.get("node") != self._launch.node:
-                places[address, count(row.get("port"), 65535), messages.token(row.get("token"))] = (
-                    at
-                )
+    def _visit(self, order: Order) -> Answer:
+        others = ((at, b) for at, b in enumerate(order.beacons) if b.node != self._launch.node)
+        places = {(b.end.address, b.port, b.token): at for at, b in others if b.end.address}
         seconds = min(_VISIT_SECONDS, self._request.time_for(_VISIT_SECONDS))
         failures = network.visit(list(places), seconds)
-        return [(places[target], why) for target, why in failures.items()]
+        return Answer(unreached=tuple((places[target], why) for target, why in failures.items()))
 
-    def _collective(self, order: Order, meeting: Mapping[str, Any]) -> object:
-        backend = NCCL if order.get("backend") == NCCL else GLOO
-        settings = tuple(setting for setting in SETTINGS if setting in items(order.get("settings")))
-        counts = [count(ranks, MOST_GPUS) for ranks in items(order.get("counts"))[:MOST_RANKS]]
-        node = self._launch.node
+    def _collective(self, order: Order, meeting: Mapping[str, Any]) -> Answer:
+        backend = NCCL if order.backend == NCCL else GLOO
+        settings = tuple(setting for setting in SETTINGS if setting in order.settings)
+        counts, node = order.counts, self._launch.node
         share = collective.Share(
             backend, node, sum(counts[:node]), sum(counts[node:][:1]), sum(counts)
         )
@@ -126,15 +112,14 @@ class NodeTasks:
                 self._clock,
             )
         except collective.NoBackend:
-            return {"lacks_backend": True}
+            return Answer(lacks_backend=True)
         if mishap is None:
-            return {"passed": True}
-        stopped = (
-            {"message": "stopped once another node had failed"}
-            if mishap.hung and self._stopped
-            else {}
+            return Answer(passed=True)
+        was_stopped = mishap.hung and self._stopped
+        message = "stopped once another node had failed" if was_stopped else mishap.message
+        return Answer(
+            hung=mishap.hung, activity=mishap.activity, message=message, output=mishap.output
         )
-        return {**asdict(mishap), **stopped}
 
     def _marker_of(self, token: str) -> Path | None:
         """In the nearest folder that exists, and named for the way from there to the cache."""
@@ -146,16 +131,18 @@ class NodeTasks:
         rest = zlib.crc32(os.fsencode(path.relative_to(folder)))
         return folder / f".opdoctor-{token}-{rest:x}"
 
-    def _mark(self, _: Order) -> object:
+    def _mark(self, _: Order) -> Answer:
         self._marker = self._marker_of(self._beacon.token)
         if self._marker:
             with contextlib.suppress(OSError):
                 self._marker.touch()
-        return {}
+        return Answer()
 
-    def _look(self, order: Order) -> object:
-        tokens = map(messages.token, items(order.get("tokens")))
-        return [t for t in tokens if (marker := self._marker_of(t)) and os.path.exists(marker)]
+    def _look(self, order: Order) -> Answer:
+        markers = {token: self._marker_of(token) for token in order.tokens}
+        return Answer(
+            tokens=tuple(t for t, path in markers.items() if path and os.path.exists(path))
+        )
 
     def tidy(self) -> None:
         if self._marker:

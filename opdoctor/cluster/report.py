@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from opdoctor.cluster import findings
 from opdoctor.cluster.findings import Fault
@@ -16,14 +15,16 @@ from opdoctor.cluster.merge import (
     read_report,
     weakest_ops,
 )
+from opdoctor.cluster.messages import Checked
+from opdoctor.cluster.rounds import Loss
 from opdoctor.errors import InputError
-from opdoctor.knowledge.catalogue import causes
+from opdoctor.knowledge.catalogue import built_in
 from opdoctor.model.cluster import ClusterFinding, ClusterReport, Node, NodeState
 from opdoctor.model.collective import Attempt
+from opdoctor.model.comparison import NONE
 from opdoctor.model.facts import Facts
 from opdoctor.model.request import Request
-from opdoctor.remedies.advice import remedies_for
-from opdoctor.remedies.situation import Situation
+from opdoctor.providers.registry import built_in_registry
 from opdoctor.version import VERSION
 
 
@@ -33,11 +34,11 @@ class NodeResults:
 
     reports: dict[int, NodeReport] = field(default_factory=dict)
     refusals: dict[int, str] = field(default_factory=dict)
-    lost: dict[int, str] = field(default_factory=dict)
+    lost: dict[int, Loss] = field(default_factory=dict)
     names: dict[int, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, answers: Mapping[int, Any]) -> NodeResults:
+    def of(cls, answers: Mapping[int, Checked]) -> NodeResults:
         results = cls()
         for node, answer in answers.items():
             try:
@@ -47,12 +48,14 @@ class NodeResults:
         return results
 
     def cpu_features(self) -> dict[int, frozenset[str]]:
-        """Of the nodes that build DeepSpeed's ops."""
+        """The CPU features of each node that has a provider which builds for its own CPU."""
+        builders = [each.name for each in built_in_registry() if each.builds_for_this_cpu]
         profiles = {node: report.profile for node, report in self.reports.items()}
         return {
-            node: frozenset(str(profile["cpu_features"]).split()) - {"none"}
+            node: frozenset(str(profile["cpu_features"]).split()) - {NONE}
             for node, profile in profiles.items()
-            if "cpu_features" in profile and profile.get("deepspeed", "none") != "none"
+            if "cpu_features" in profile
+            and any(profile.get(name, NONE) != NONE for name in builders)
         }
 
     def state(self, node: int) -> NodeState:
@@ -66,8 +69,8 @@ def _finding(fault: Fault, request: Request) -> ClusterFinding:
     finding = ClusterFinding(
         diagnosis.cause,
         fault.severity,
-        diagnosis.summary.replace("node", "Node", diagnosis.summary.startswith("node")),
-        causes()[diagnosis.cause].consequence,
+        diagnosis.summary,
+        built_in().causes[diagnosis.cause].consequence,
         diagnosis.evidence,
         details=diagnosis.details,
         waived=diagnosis.cause in request.ignore,
@@ -75,12 +78,13 @@ def _finding(fault: Fault, request: Request) -> ClusterFinding:
         fault=diagnosis.details.get("fault"),
     )
     # With no facts, because the remedy is for another machine than this one.
-    return replace(finding, remedies=remedies_for(Situation(Facts(), request, finding)))
+    return replace(
+        finding, remedies=built_in_registry().adviser.remedies_for(finding, Facts(), request)
+    )
 
 
 def _order(finding: ClusterFinding) -> tuple[bool, int, int]:
-    cause = causes().get(finding.id)
-    return finding.waived, finding.severity.rank, cause.rank if cause else len(causes())
+    return finding.waived, finding.severity.rank, built_in().rank(finding.id)
 
 
 def cluster_report(

@@ -2,25 +2,23 @@
 
 The rank that leads a node says `hello/NODE`, counts up `beat/NODE` for as long as it lives, and
 answers `order/N` in `answer/N/NODE`. Round 0, the check, needs no order. Node 0's leader gives the
-orders, and at last the `verdict`, which every rank waits for.
+orders, and at last the `outcome`, which every rank waits for.
 """
 
-from __future__ import annotations
-
 import contextlib
-import json
 import signal
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
-from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from opdoctor.children import tasks
 from opdoctor.children.tasks import Deadline
 from opdoctor.cluster.launch import Launch
-from opdoctor.cluster.messages import Hello, fields, items
-from opdoctor.cluster.node_tasks import NodeTasks, Order
+from opdoctor.cluster.messages import Answer, Checked, Hello, Order, Outcome, read
+from opdoctor.cluster.node_tasks import NodeTasks
 from opdoctor.cluster.store import PREFIX, Store, StoreError
 from opdoctor.errors import InputError
 from opdoctor.model.trial import Step
@@ -28,6 +26,11 @@ from opdoctor.model.trial import Step
 _LONGEST_SILENCE, _PARTING_SECONDS = 60, 5
 # A node's check is a series of trials, each with a deadline of its own.
 _WAITS_PER_ROUND = 30
+
+
+class Loss(NamedTuple):
+    fault: str  # absent or silent
+    why: str
 
 
 class Rank:
@@ -64,14 +67,14 @@ class Rank:
                 raise StoreError(Step.RUN, f"no sign of life for {self.silence:g} s")
             self.tick()
 
-    def await_verdict(self) -> Mapping[str, Any]:
-        return fields(self.wait_for("verdict")[0])
+    def await_outcome(self) -> Outcome:
+        return read(self.wait_for("outcome")[0], Outcome)
 
     def leave(self) -> None:
         """All at once, because a launcher kills the rest as soon as one has failed."""
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         with contextlib.suppress(StoreError):
-            self.store.add("told")
+            self.store.add("informed")
             self.wait_for("go")
 
 
@@ -82,12 +85,12 @@ class Leader(Rank):
         self._work: Future[Any] | None = None
 
     def join(self, check: Future[Any]) -> None:
-        self.store.set(f"hello/{self.launch.node}", asdict(self._node_tasks.hello()))
+        self.store.set(f"hello/{self.launch.node}", self._node_tasks.hello())
         self._work = check
 
     def take(self, order: Order) -> None:
         self._round += 1
-        if self.launch.node in items(order.get("nodes")):
+        if self.launch.node in order.nodes:
             prefix = f"{self.store.prefix}/collective/{self._round}"
             meeting = {"host": self.store.host, "port": self.launch.port, "prefix": prefix}
             self._work = tasks.start(self._node_tasks.carry_out, order, meeting)
@@ -102,35 +105,34 @@ class Leader(Rank):
             self._node_tasks.stop()
         super().tick()
 
-    def serve(self, check: Future[Any]) -> Mapping[str, Any]:
+    def serve(self, check: Future[Any]) -> Outcome:
         """Raises InputError if node 0 expects no such node."""
-        hello, verdict = self.wait_for("hello/0", "verdict")
-        if (theirs := Hello.read(hello).nodes) != self.launch.nodes:
+        hello, outcome = self.wait_for("hello/0", "outcome")
+        if (theirs := read(hello, Hello).nodes) != self.launch.nodes:
             complaint = f"node 0 expects {theirs} nodes, and this one {self.launch.nodes}"
             if self.launch.node >= theirs:
                 raise InputError(complaint)
-            check = tasks.start(lambda: {"refusal": complaint})
+            check = tasks.start(lambda: Checked(refusal=complaint))
         self.join(check)
-        while verdict is None:
-            order, verdict = self.wait_for(f"order/{self._round + 1}", "verdict")
-            if verdict is None:
-                self.take(fields(order))
-        return fields(verdict)
+        while outcome is None:
+            order, outcome = self.wait_for(f"order/{self._round + 1}", "outcome")
+            if outcome is None:
+                self.take(read(order, Order))
+        return read(outcome, Outcome)
 
 
 class Coordinator(Leader):
     def __init__(self, store: Store, launch: Launch, seconds: float, node_tasks: NodeTasks) -> None:
         super().__init__(store, launch, seconds, node_tasks)
         self.hellos: dict[int, Hello] = {}
-        self.lost: dict[int, str] = {}  # why
+        self.lost: dict[int, Loss] = {}
 
     def _lose(self, node: int, beat: object, doing: str, *, overdue: bool) -> None:
         if beat is None and node not in self.hellos:
-            self.lost[node] = f"did not join within {self.seconds:g} s"
+            self.lost[node] = Loss("absent", f"did not join within {self.seconds:g} s")
         else:
-            self.lost[node] = (
-                f"never finished {doing}" if overdue else f"went silent during {doing}"
-            )
+            why = f"never finished {doing}" if overdue else f"went silent during {doing}"
+            self.lost[node] = Loss("silent", why)
 
     def _gather(
         self, nodes: Collection[int], doing: str, is_failure: Callable[[Any], bool]
@@ -143,7 +145,7 @@ class Coordinator(Leader):
             found = self.store.get(*(f"answer/{self._round}/{node}" for node in waiting))
             beats = self.store.get(*(f"beat/{node}" for node in waiting))
             hellos = zip(strangers, self.store.get(*(f"hello/{n}" for n in strangers)), strict=True)
-            self.hellos |= {node: Hello.read(hello) for node, hello in hellos if hello is not None}
+            self.hellos |= {node: read(hello, Hello) for node, hello in hellos if hello is not None}
             has_failed = False
             for node, answer, beat in zip(waiting, found, beats, strict=True):
                 is_alive = self.is_alive(node, beat, self.seconds)
@@ -161,29 +163,31 @@ class Coordinator(Leader):
     def _awaits_others(self, node: int, waiting: Collection[int]) -> bool:
         return node not in self.hellos and not self.hellos.keys().isdisjoint(waiting)
 
-    def gather_checks(self, check: Future[Any]) -> dict[int, Any]:
+    def gather_checks(self, check: Future[Any]) -> dict[int, Checked]:
         self.join(check)
-        return self._gather(range(self.launch.nodes), "its check", lambda _: False)
+        answers = self._gather(range(self.launch.nodes), "its check", lambda _: False)
+        return {node: read(answer, Checked) for node, answer in answers.items()}
 
     def ask(
         self,
         nodes: Collection[int],
         order: Order,
         doing: str,
-        is_failure: Callable[[Any], bool] = lambda _: False,
-    ) -> dict[int, Any]:
+        is_failure: Callable[[Answer], bool] = lambda _: False,
+    ) -> dict[int, Answer]:
         """The answers of those that are still there. After a failure the rest are told to stop."""
-        order = {**order, "nodes": sorted(set(nodes) - self.lost.keys())}
+        order = replace(order, nodes=tuple(sorted(set(nodes) - self.lost.keys())))
         self.store.set(f"order/{self._round + 1}", order)
-        self.take(json.loads(json.dumps(order)))  # just as the others read it
-        return self._gather(nodes, doing, is_failure)
+        self.take(order)
+        answers = self._gather(nodes, doing, lambda answer: is_failure(read(answer, Answer)))
+        return {node: read(answer, Answer) for node, answer in answers.items()}
 
-    def announce(self, status: int, line: str) -> None:
+    def announce(self, outcome: Outcome) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         with contextlib.suppress(StoreError):
-            self.store.set("verdict", {"status": status, "line": line})
+            self.store.set("outcome", outcome)
             patience = Deadline(min(self.seconds, _PARTING_SECONDS) if self.lost else self.silence)
             expected = self.launch.ranks - 1 - len(self.lost)
-            while patience.left and self.store.add("told", 0) < expected:
+            while patience.left and self.store.add("informed", 0) < expected:
                 self.tick()
             self.store.set("go", True)

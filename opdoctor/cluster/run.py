@@ -1,7 +1,5 @@
 """The flow of one rank of `opdoctor cluster`."""
 
-from __future__ import annotations
-
 import os
 import socket
 import sys
@@ -15,8 +13,9 @@ from opdoctor.children import tasks
 from opdoctor.children.environment import job_environment
 from opdoctor.children.supervisor import Supervisor
 from opdoctor.children.tasks import Deadline
-from opdoctor.cluster import findings, inquiry, messages, network, siblings
+from opdoctor.cluster import findings, inquiry, network, siblings
 from opdoctor.cluster.launch import Launch
+from opdoctor.cluster.messages import Outcome
 from opdoctor.cluster.node_tasks import NodeTasks
 from opdoctor.cluster.report import NodeResults, cluster_report
 from opdoctor.cluster.rounds import Coordinator, Leader, Rank
@@ -34,8 +33,6 @@ WAIT_SECONDS = 120
 _KNOCK_SECONDS = 2
 _WAITS_WHILE_CUT_OFF, _WAITS_FOR_THE_OTHERS = 30, 2
 _FAILED, _BAD_INPUT = 1, 2
-
-Outcome = tuple[int, str]  # the exit status, and the report's first line
 
 
 @dataclass(frozen=True)
@@ -83,15 +80,15 @@ class Run:
         try:
             self._connect(store)
             rank = Rank(store, self.launch, self._seconds)
-            status, _ = _outcome_in(rank.await_verdict())
+            status = rank.await_outcome().status
         except StoreError as error:
             # Its leader is cut off too, and must get to say why before the launcher ends it.
             if not siblings.outlast_leader(self.launch, _WAITS_WHILE_CUT_OFF * self._seconds):
                 time.sleep(self._seconds)
                 self._linger(error)
-            return _FAILED, ""
+            return Outcome(_FAILED)
         rank.leave()
-        return status, ""
+        return Outcome(status)
 
     def _lead(self, store: Store, node_tasks: NodeTasks, check: Future[Any]) -> Outcome:
         try:
@@ -101,11 +98,11 @@ class Run:
                     Coordinator(store, self.launch, self._seconds, node_tasks), node_tasks, check
                 )
             leader = Leader(store, self.launch, self._seconds, node_tasks)
-            verdict = _outcome_in(leader.serve(check))
+            outcome = leader.serve(check)
         except StoreError as error:
             return self._go_alone(error, check)
         leader.leave()
-        return verdict
+        return outcome
 
     def _coordinate(
         self, coordinator: Coordinator, node_tasks: NodeTasks, check: Future[Any]
@@ -120,13 +117,13 @@ class Run:
         results.lost = coordinator.lost
         results.names = {node: hello.name for node, hello in coordinator.hellos.items()}
         faults = (*findings.of_the_network(network_map), *findings.poorer_cpus(features, sharers))
-        status, line = self.publish(
+        outcome = self.publish(
             cluster_report(self.launch, self.request, results, faults, network_map.attempts)
         )
         if len(results.refusals) == self.launch.nodes:
-            status = _BAD_INPUT
-        coordinator.announce(status, line)
-        return status, ""
+            outcome.status = _BAD_INPUT
+        coordinator.announce(outcome)
+        return Outcome(outcome.status)
 
     def _knock(self) -> str | None:
         return network.knock(self.launch.host, self.launch.port, _KNOCK_SECONDS)
@@ -144,7 +141,7 @@ class Run:
         others_go_on = knock not in (None, network.REFUSED) and not self.launch.coordinates
         if others_go_on and "SLURM_JOB_ID" in os.environ:  # which may end them when this one fails
             time.sleep(_WAITS_FOR_THE_OTHERS * self._seconds)
-        return _FAILED, ""
+        return Outcome(_FAILED)
 
     def _linger(self, error: StoreError) -> None:
         """With no torch it cannot ask whether the others are done, but it can watch the port."""
@@ -162,9 +159,3 @@ class Run:
                 return
             was_open |= is_open
             time.sleep(1)
-
-
-def _outcome_in(verdict: Any) -> Outcome:
-    status = verdict.get("status")
-    is_known = type(status) is int and 0 <= status <= _BAD_INPUT
-    return status if is_known else _FAILED, messages.text(verdict.get("line"), 400)

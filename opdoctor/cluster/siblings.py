@@ -3,8 +3,6 @@
 The leader listens on an abstract socket and accepts nobody. Those who wait are cut off as it ends.
 """
 
-from __future__ import annotations
-
 import contextlib
 import socket
 from collections.abc import Iterator

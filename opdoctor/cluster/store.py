@@ -1,11 +1,11 @@
 """The command's side of workers/store.py. Values are JSON, and anyone may have written them."""
 
-from __future__ import annotations
-
 import json
 import socket
 from collections.abc import Sequence
 from typing import Any
+
+from msgspec import to_builtins
 
 from opdoctor.children import tasks
 from opdoctor.children.supervisor import Supervisor
@@ -16,7 +16,7 @@ from opdoctor.logs.excerpt import brief
 from opdoctor.model.trial import Step
 from opdoctor.trials.collective import IMPORT_SECONDS
 
-PREFIX = "opdoctor-1"  # the number is the protocol's
+PREFIX = "opdoctor-2"  # the number is the protocol's
 UNREADABLE = object()
 _FOR_EVER, _LAST_WORDS_SECONDS = 1e9, 2
 
@@ -87,7 +87,7 @@ class Store:
             raise StoreError(self._step, errors[-1] if errors else complaint) from None
 
     def set(self, key: str, value: object) -> None:
-        self._answer(self._seconds, ("set", f"{self.prefix}/{key}", json.dumps(value)))
+        self._answer(self._seconds, ("set", f"{self.prefix}/{key}", json.dumps(to_builtins(value))))
 
     def add(self, key: str, amount: int = 1) -> int:
         return int(self._answer(self._seconds, ("add", f"{self.prefix}/{key}", amount)))

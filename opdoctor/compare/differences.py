@@ -1,41 +1,19 @@
 """Ranks the differences between a report that works and one that does not."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import NamedTuple
 
-from opdoctor.compare.profile import NONE, SIZES, Profile, profile_of, rows, shown
-from opdoctor.knowledge.files import read
+from opdoctor.compare.profile import SIZES, Profile, profile_of, shown
 from opdoctor.model import versions
-from opdoctor.model.comparison import Difference
-
-Report = Mapping[str, Any]
+from opdoctor.model.comparison import NONE, Difference
+from opdoctor.model.report import Severity
+from opdoctor.model.saved import SavedReport
+from opdoctor.toml_files import read
 
 _UNSET = "not set"
-# These only say where things are installed.
-_PLACES = frozenset(
-    (
-        "PATH",
-        "VIRTUAL_ENV",
-        "CONDA_PREFIX",
-        "TMPDIR",
-        "XDG_CACHE_HOME",
-        "CUDA_HOME",
-        "CUDA_PATH",
-        "CUDA_VISIBLE_DEVICES",
-        "NVIDIA_VISIBLE_DEVICES",
-    )
-)
-# Two values of these differ in local names alone, so only having one at all tells anything.
-_SEARCH_PATHS = frozenset(
-    (
-        *("TORCH_EXTENSIONS_DIR", "CPATH", "LIBRARY_PATH", "PYTHONPATH", "CUTLASS_PATH"),
-        *("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"),
-    )
-)
+_PLACES, _SEARCH_PATHS = (read("differences.toml")[name] for name in ("places", "search_paths"))
 # Beyond this, more makes no difference.
 _PLENTY = {"shm": 16 << 30, "memlock": 16 << 30, "open_files": 65535}
 
@@ -102,60 +80,58 @@ def profile_differences(working: Profile, failing: Profile) -> list[Difference]:
 
     def place(difference: Difference) -> int:
         kind = difference.key.partition(".")[0]
-        is_patch = kind == "torch" and versions.major_minor(
-            difference.working
-        ) == versions.major_minor(difference.failing)
-        return order.index("deepspeed" if is_patch else kind) if difference.reason else len(order)
+        if not difference.reason:
+            return len(order)
+        is_patch = (
+            len(set(map(versions.major_minor, (difference.working, difference.failing)))) == 1
+        )
+        return order.index(_table()[kind].get("patch_ranks_with", kind) if is_patch else kind)
 
     return sorted(found.values(), key=place)
 
 
-def _new_faults(working: Report, failing: Report, severity: str) -> Iterator[Difference]:
-    had = {str(f.get("id")) for f in rows(working.get("findings")) if f.get("severity") != "info"}
-    for finding in rows(failing.get("findings")):
-        cause = str(finding.get("id"))
-        if (
-            finding.get("severity") == severity
-            and cause not in had
-            and not finding.get("candidate")
-        ):
-            reason = str(finding.get("consequence", "Only the failing machine has this finding."))
-            label = f"{severity} {cause}"
-            yield Difference(f"findings.{cause}", label, NONE, str(finding.get("summary")), reason)
+def _new_faults(working: SavedReport, failing: SavedReport) -> Iterator[Difference]:
+    had = {finding.id for finding in working.findings if finding.severity is not Severity.INFO}
+    for finding in sorted(failing.findings, key=lambda finding: finding.severity.rank):
+        if not (finding.severity is Severity.INFO or finding.id in had or finding.candidate):
+            key, label = f"findings.{finding.id}", f"{finding.severity.value} {finding.id}"
+            yield Difference(key, label, NONE, finding.summary, finding.consequence)
 
 
-def _broken_ops(working: Report, failing: Report) -> Iterator[Difference]:
-    def by_name(report: Report) -> dict[str, Mapping[str, Any]]:
-        return {f"{op.get('provider')}/{op.get('name')}": op for op in rows(report.get("ops"))}
-
-    before = by_name(working)
-    shown_ids = [f.get("id") for f in rows(failing.get("findings")) if f.get("severity") != "info"]
-    for name, op in by_name(failing).items():
-        causes = op.get("findings") if isinstance(op.get("findings"), list) else None
-        is_new = before.get(name, {}).get("compatible") is True and op.get("compatible") is False
-        if is_new and not any(cause in shown_ids for cause in causes or ()):
-            why = f"fails ({', '.join(map(str, causes or ['no cause given']))})"
+def _broken_ops(working: SavedReport, failing: SavedReport) -> Iterator[Difference]:
+    worked = {(op.provider, op.name) for op in working.ops if op.compatible}
+    shown_ids = {
+        finding.id for finding in failing.findings if finding.severity is not Severity.INFO
+    }
+    for op in failing.ops:
+        is_new = op.compatible is False and (op.provider, op.name) in worked
+        if is_new and shown_ids.isdisjoint(op.findings):
+            name, why = (
+                f"{op.provider}/{op.name}",
+                f"fails ({', '.join(op.findings) or 'no cause given'})",
+            )
             yield Difference(
                 f"ops.{name}", name, "works", why, "It matters if the job uses this op."
             )
 
 
-def differences(working: Report, failing: Report) -> tuple[list[Difference], list[str]]:
-    """With noise last. Also gives the labels of what only one of the two reports tells."""
-    profiles = profile_of(working), profile_of(failing)
-    found = profile_differences(*profiles)
+class Differences(NamedTuple):
+    ranked: list[Difference]  # with noise last
+    one_sided: tuple[str, ...]  # the labels of what only one of the two reports has
+    compared: int  # how many values that can matter both have
+
+
+def compare(working: SavedReport, failing: SavedReport) -> Differences:
+    before, after = profile_of(working), profile_of(failing)
+    found = profile_differences(before, after)
     ranked = [
-        *_new_faults(working, failing, "error"),
-        *_new_faults(working, failing, "warning"),
+        *_new_faults(working, failing),
         *(difference for difference in found if difference.reason),
         *_broken_ops(working, failing),
         *(difference for difference in found if not difference.reason),
     ]
-    one_sided = profiles[0].keys() ^ profiles[1].keys()
-    return ranked, [row["label"] or key for key, row in _table().items() if key in one_sided]
-
-
-def count_compared(working: Report, failing: Report) -> int:
-    """How many values that can matter are in both reports."""
-    first, second = (comparable(profile_of(report)) for report in (working, failing))
-    return len(first.keys() & second.keys() - {"variables"})  # which only says that they are known
+    lone = before.keys() ^ after.keys()
+    one_sided = tuple(row["label"] or key for key, row in _table().items() if key in lone)
+    # "variables" only says that they are known.
+    compared = comparable(before).keys() & comparable(after).keys() - {"variables"}
+    return Differences(ranked, one_sided, len(compared))

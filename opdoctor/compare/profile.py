@@ -1,33 +1,59 @@
-"""Boils a report down to named values. Its data may be of any shape, since it was saved."""
+"""Boils a saved report down to named values."""
 
-from __future__ import annotations
+from collections.abc import Iterable, Iterator
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from msgspec import Struct
 
 from opdoctor.model import versions
+from opdoctor.model.comparison import NONE
+from opdoctor.model.saved import SavedReport
 from opdoctor.model.text import size
+from opdoctor.providers.registry import built_in_registry
 
 # What is unknown is left out. Keys may have a second part, as in `variables.CXX`.
 Profile = dict[str, str | int]
+Values = Iterator[tuple[str, str | int | None]]
 
-NONE = "none"
 UNLIMITED = 1 << 62
 SIZES = ("shm", "memory", "memlock")
 
 
-def _get(value: Any, *keys: str) -> Any:
-    for key in keys:
-        value = value.get(key) if isinstance(value, Mapping) else None
-    return value
+class _Software(Struct):
+    """The fields of interest of torch, Python, a compiler or a toolkit."""
+
+    version: str | None = None
+    cuda: str | None = None
+    hip: str | None = None
+    cxx11_abi: bool | None = None
+    executable: str | None = None
+    family: str | None = None
+    home: str | None = None
+    selected: bool = False
+    missing_headers: tuple[str, ...] = ()
+    missing_libraries: tuple[str, ...] = ()
 
 
-def rows(value: Any) -> list[Mapping[str, Any]]:
-    return [row for row in value if isinstance(row, Mapping)] if isinstance(value, list) else []
+class _Hardware(Struct):
+    """The same of the CPU, the accelerator, the driver or a GPU."""
+
+    name: str | None = None
+    model: str | None = None
+    features: tuple[str, ...] = ()
+    driver: str | None = None
+    index: int | None = None
+    gpus: tuple["_Hardware", ...] = ()
 
 
-def _words(value: Any) -> str | None:
-    return " ".join(sorted(map(str, value))) or NONE if isinstance(value, list) else None
+class _Host(Struct):
+    distribution: str | None = None
+    kernel: str | None = None
+    libc: str | None = None
+    container: str | None = None
+    kubernetes: bool = False
+
+
+def _words(words: Iterable[str]) -> str:
+    return " ".join(sorted(words)) or NONE
 
 
 def shown(key: str, value: str | int) -> str:
@@ -36,103 +62,75 @@ def shown(key: str, value: str | int) -> str:
     return "unlimited" if value >= UNLIMITED else size(value) if key in SIZES else str(value)
 
 
-class _Facts:
-    def __init__(self, report: Mapping[str, Any]) -> None:
-        self._facts = report.get("facts")
-        self.is_live = report.get("depth") != "log"
-
-    def __call__(self, name: str, *keys: str) -> Any:
-        return _get(self._facts, name, "value", *keys)
-
-    def lacks(self, name: str) -> bool:
-        return bool(_get(self._facts, name, "state") == "absent")
-
-    def presence(self, name: str) -> str | None:
-        return "missing" if self.lacks(name) else "present" if self(name) else None
-
-
-def _software(fact: _Facts) -> Iterator[tuple[str, Any]]:
-    for name in ("torch", "deepspeed"):
-        version = fact(name, "version") or fact("packages", name)
-        known = str(version).partition("+")[0] if versions.release(str(version)) else None
-        yield name, NONE if fact.lacks(name) else known
-        yield f"noise.{name} path", fact(name, "path") or None
-    if fact("torch"):
-        hip = fact("torch", "hip")
-        yield "torch_cuda", fact("torch", "cuda") or (f"ROCm {hip}" if hip else "none (CPU)")
-    if isinstance(abi := fact("torch", "cxx11_abi"), bool):
-        yield "cxx11_abi", "yes" if abi else "no"
-    if fact("deepspeed", "recorded_ops") or fact("deepspeed", "prebuilt_ops"):
-        yield "prebuilt", _words(fact("deepspeed", "prebuilt_ops"))
-    if torch := fact("deepspeed", "built_with_torch"):
-        built_with = f"torch {torch}, CUDA {fact('deepspeed', 'built_with_cuda') or NONE}"
-        yield (
-            "built_with" if fact("deepspeed", "prebuilt_ops") else "noise.DeepSpeed's wheel",
-            built_with,
-        )
-    yield "python", versions.major_minor(str(fact("python", "version"))) or None
-    yield "noise.Python path", fact("python", "executable")
-    packages = fact("packages") if isinstance(fact("packages"), Mapping) else {}
+def _software(report: SavedReport) -> Values:
+    yield from report.release_of("torch").items()
+    if torch := report.fact("torch", _Software):
+        yield "torch_cuda", torch.cuda or (f"ROCm {torch.hip}" if torch.hip else "none (CPU)")
+        yield "cxx11_abi", {True: "yes", False: "no", None: None}[torch.cxx11_abi]
+    for provider in built_in_registry():
+        yield from provider.profile(report).items()
+    if python := report.fact("python", _Software):
+        yield "python", versions.major_minor(python.version or "") or None
+        yield "noise.Python path", python.executable
+    packages = report.fact("packages", dict[str, str]) or {}
     for name in ("numpy", "pydantic", "setuptools", "triton", "transformers", "accelerate"):
-        yield f"packages.{name}", packages.get(name, NONE if fact.is_live and packages else None)
+        yield f"packages.{name}", packages.get(name, NONE if report.is_live and packages else None)
 
 
-def _toolchain(fact: _Facts) -> Iterator[tuple[str, Any]]:
-    toolkit = next((kit for kit in rows(fact("toolkits")) if kit.get("selected")), {})
-    yield (
-        "nvcc",
-        toolkit.get("version") or (NONE if fact("toolkits") or fact.lacks("toolkits") else None),
-    )
-    if fact.is_live and toolkit.get("version"):
-        gaps = [_words(toolkit.get(key)) for key in ("missing_headers", "missing_libraries")]
-        yield "toolkit_gaps", " ".join(gap for gap in gaps if gap and gap != NONE) or "nothing"
-        yield "noise.Toolkit path", toolkit.get("home")
-    compiler = fact("compiler") and f"{fact('compiler', 'family')} {fact('compiler', 'version')}"
-    yield "compiler", NONE if fact.lacks("compiler") else compiler
+def _toolchain(report: SavedReport) -> Values:
+    toolkits = report.fact("toolkits", list[_Software]) or []
+    toolkit = next((kit for kit in toolkits if kit.selected), _Software())
+    yield "nvcc", toolkit.version or (NONE if toolkits or report.lacks("toolkits") else None)
+    if report.is_live and toolkit.version:
+        gaps = (*sorted(toolkit.missing_headers), *sorted(toolkit.missing_libraries))
+        yield "toolkit_gaps", " ".join(gaps) or "nothing"
+        yield "noise.Toolkit path", toolkit.home
+    if compiler := report.fact("compiler", _Software):
+        yield "compiler", f"{compiler.family} {compiler.version}"
+    elif report.lacks("compiler"):
+        yield "compiler", NONE
     for name in ("ninja", "python_headers", "openmp", "libaio"):
-        yield name, fact.presence(name)
-
-
-def _machine(fact: _Facts) -> Iterator[tuple[str, Any]]:
-    yield "accelerator", fact("accelerator", "name")
-    if fact("nvidia"):
-        gpus = [gpu for gpu in rows(fact("nvidia", "gpus")) if gpu.get("index") is not None]
-        yield "gpu", ", ".join(sorted({str(gpu.get("name")) for gpu in gpus})) or NONE
-        yield "gpu_count", len(gpus) if gpus and fact.is_live else None
-        yield "driver", fact("nvidia", "driver")
-    yield "cpu_features", _words(fact("cpu", "features")) if fact.is_live else None
-    yield "noise.CPU", fact("cpu", "model") or None
-    yield "shm", fact("shm", "total")
-    yield "memory", fact("memory", "cgroup_limit") or fact("memory", "total")
-    for name in ("memlock", "open_files") if fact("limits") else ():
-        yield name, UNLIMITED if fact("limits", name) is None else fact("limits", name)
-    yield "libc", fact("host", "libc")
-    if fact.is_live and fact("host"):
         yield (
-            "container",
-            "Kubernetes"
-            if fact("host", "kubernetes")
-            else fact("host", "container") or "no container",
+            name,
+            "missing" if report.lacks(name) else "present" if report.fact(name, object) else None,
         )
-        yield "noise.System", fact("host", "distribution")
-        yield "noise.Kernel", fact("host", "kernel")
-    if isinstance(variables := fact("environment"), Mapping):
+    if not report.is_live and any(finding.id == "libaio-missing" for finding in report.findings):
+        yield "libaio", "missing"
+    elif not report.is_live and any(op.name == "async_io" for op in report.ops):
+        yield "libaio", "present"
+
+
+def _machine(report: SavedReport) -> Values:
+    if accelerator := report.fact("accelerator", _Hardware):
+        yield "accelerator", accelerator.name
+    if nvidia := report.fact("nvidia", _Hardware):
+        gpus = [gpu for gpu in nvidia.gpus if gpu.index is not None]
+        yield "gpu", ", ".join(sorted({str(gpu.name) for gpu in gpus})) or NONE
+        yield "gpu_count", len(gpus) if gpus and report.is_live else None
+        yield "driver", nvidia.driver
+    if cpu := report.fact("cpu", _Hardware):
+        yield "cpu_features", _words(cpu.features) if report.is_live else None
+        yield "noise.CPU", cpu.model or None
+    shm, memory, limits = (
+        report.fact(n, dict[str, int | None]) or {} for n in ("shm", "memory", "limits")
+    )
+    yield "shm", shm.get("total")
+    yield "memory", memory.get("cgroup_limit") or memory.get("total")
+    for name in ("memlock", "open_files") if limits else ():
+        yield name, UNLIMITED if limits.get(name) is None else limits[name]
+    host = report.fact("host", _Host)
+    yield "libc", host.libc if host else None
+    if host and report.is_live:
+        yield "container", "Kubernetes" if host.kubernetes else host.container or "no container"
+        yield "noise.System", host.distribution
+        yield "noise.Kernel", host.kernel
+    if (variables := report.fact("environment", dict[str, str])) is not None:
         yield "variables", "known"
         yield from ((f"variables.{name}", value) for name, value in variables.items())
 
 
-def profile_of(report: Mapping[str, Any]) -> Profile:
-    fact = _Facts(report)
-    profile: Profile = {}
-    for key, value in (*_software(fact), *_toolchain(fact), *_machine(fact)):
-        if type(value) is int:
-            profile[key] = max(0, min(value, UNLIMITED))
-        elif isinstance(value, str):
-            profile[key] = value
-    if not fact.is_live and any(
-        f.get("id") == "libaio-missing" for f in rows(report.get("findings"))
-    ):
-        profile["libaio"] = "missing"
-    elif not fact.is_live and any(op.get("name") == "async_io" for op in rows(report.get("ops"))):
-        profile["libaio"] = "present"
-    return profile
+def profile_of(report: SavedReport) -> Profile:
+    """Makes the profile. Raises InputError if one of the report's facts is damaged."""
+    values = (*_software(report), *_toolchain(report), *_machine(report))
+    known = ((key, value) for key, value in values if value is not None)
+    return {k: v if isinstance(v, str) else max(0, min(v, UNLIMITED)) for k, v in known}

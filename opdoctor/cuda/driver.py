@@ -1,7 +1,5 @@
 """NVIDIA's driver and GPUs: what is there, and what the job could use."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Mapping, Sequence
@@ -13,23 +11,14 @@ from opdoctor.children import tasks
 from opdoctor.children.supervisor import Supervisor
 from opdoctor.children.tasks import Deadline
 from opdoctor.children.worker import Reply, run_worker
-from opdoctor.files import names_in, text_of
+from opdoctor.files import text_of
 from opdoctor.model.arch import Arch
 from opdoctor.model.facts import Fact, Gpu, GpuState, Nvidia, known
 from opdoctor.model.trial import FailureKind
+from opdoctor.probes.accelerator import has_display_device
 
 NVIDIA_PCI_VENDOR = "0x10de"
 _STUB_LIBRARY = "CUDA error 34:"
-
-
-def has_display_device(vendor: str, root: Path = Path("/")) -> bool:
-    """The PCI bus shows a GPU even when no driver is loaded."""
-    bus = root / "sys/bus/pci/devices"
-    return any(
-        text_of(bus / slot / "vendor").strip() == vendor
-        and text_of(bus / slot / "class").startswith("0x03")
-        for slot in names_in(bus)
-    )
 
 
 def visible_positions(setting: str | None, uuids: Sequence[str]) -> list[int]:
@@ -118,7 +107,7 @@ def _interpret(cuda: Reply, nvml: Reply, setting: str | None, root: Path) -> Nvi
         libcuda=cuda.data.get("path"),
         lost=tuple(nvml.data.get("lost", ())),
         mig_mode=any(gpu.get("mig") for gpu in nvml.data.get("gpus", ())),
-        timed_out=cuda.failure is not None and cuda.failure.ending is FailureKind.TIMEOUT,
+        timed_out=cuda.failure is not None and cuda.failure.kind is FailureKind.TIMEOUT,
     )
     has_hardware = bool(nvidia.gpus or nvidia.driver) or has_display_device(NVIDIA_PCI_VENDOR, root)
     unusable = tuple(replace(gpu, index=None) for gpu in nvidia.gpus)

@@ -4,8 +4,6 @@ NVIDIA does not document the entries. The layout is that of cuda_types/src/dark_
 https://github.com/vosen/ZLUDA; only headers are read, and they are never compressed.
 """
 
-from __future__ import annotations
-
 import struct
 from collections import Counter
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Values for remedies: the toolkits, CUDA headers and CUDA libraries that are already here."""
 
-from __future__ import annotations
-
 import glob
 import os
 from dataclasses import replace
@@ -15,9 +13,9 @@ from opdoctor.model.arch import arch_list, nearest_supported
 from opdoctor.model.facts import Toolkit
 from opdoctor.model.report import Link
 from opdoctor.remedies.folders import in_home
-from opdoctor.remedies.situation import Situation, Value
+from opdoctor.remedies.situation import Situation
 
-# Those that torch and DeepSpeed's ops link by name.
+# Those that torch's extensions link by name.
 _LINKED = ("cudart", "curand", "cublas", "cufile")
 
 
@@ -139,10 +137,3 @@ def library_links(here: Situation) -> tuple[Link, ...]:
     if not folder or (wanted or _LINKED[0]) not in targets:
         return ()
     return tuple(Link(f"{folder}/lib{name}.so", path) for name, path in targets.items())
-
-
-VALUES: tuple[Value, ...] = (
-    *(other_toolkit, whole_toolkit, toolkit_root, wheel_toolkit, link_folder),
-    *(folders_with_headers, folder_with_library, folder_with_link_name),
-    *(supported_archs, gpu_archs, cuda_for_arch),
-)

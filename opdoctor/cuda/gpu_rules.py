@@ -1,20 +1,18 @@
 """Rules about the accelerator, the driver and the GPUs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import takewhile
 
-from opdoctor.logs.signatures import sightings
+from opdoctor.logs.causes import cause_of
 from opdoctor.model import versions
 from opdoctor.model.arch import arch_list
+from opdoctor.model.diagnosis import Diagnosis
 from opdoctor.model.facts import ArchOrigin, Facts, GpuState, Nvidia
 from opdoctor.model.report import Severity
-from opdoctor.model.request import DEEPSPEED_ACCELERATORS, Depth, Request
+from opdoctor.model.request import Command, Request
 from opdoctor.model.text import listed
 from opdoctor.model.trial import Requirement, Stage
-from opdoctor.rules.diagnosis import Diagnosis
 
 
 def _on_login_node(facts: Facts) -> bool:
@@ -35,18 +33,15 @@ def _torch_cuda(facts: Facts) -> str | None:
 
 
 def accelerator(facts: Facts, request: Request) -> Iterator[Diagnosis]:
-    chosen, variable = facts.accelerator.value, facts.variable("DS_ACCELERATOR")
+    chosen = facts.accelerator.value
     if chosen is None:
         return
-    if variable is not None and variable not in DEEPSPEED_ACCELERATORS:
-        summary = f"DS_ACCELERATOR is {variable!r}, which is no accelerator that opdoctor knows"
-        yield Diagnosis("accelerator-not-detected", summary, otherwise=Severity.WARNING)
     if chosen.name not in ("cpu", "cuda"):
         summary = f"The accelerator is {chosen.name}, on which opdoctor runs no device op"
         yield Diagnosis(
             "accelerator-untested",
             summary,
-            needs=(Requirement.CUDA_ACCELERATOR,),
+            requires=(Requirement.CUDA_ACCELERATOR,),
             certain=False,
             if_needed=Severity.ERROR if request.demands_proof else Severity.INFO,
         )
@@ -64,7 +59,7 @@ def cuda_ops_without_cuda(facts: Facts, request: Request) -> Iterator[Diagnosis]
         yield Diagnosis(
             "accelerator-not-detected",
             summary,
-            needs=(Requirement.CUDA_ACCELERATOR,),
+            requires=(Requirement.CUDA_ACCELERATOR,),
             otherwise=None,
         )
 
@@ -83,7 +78,7 @@ def torch_build(facts: Facts, request: Request) -> Iterator[Diagnosis]:
         yield Diagnosis(
             "torch-cpu-only",
             f"torch {torch.version} is a CPU-only build, although {why}",
-            needs=(Requirement.TORCH_CUDA_BUILD,),
+            requires=(Requirement.TORCH_CUDA_BUILD,),
             otherwise=Severity.WARNING,
         )
 
@@ -113,16 +108,16 @@ def no_device(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     if nvidia.state in (GpuState.READY, GpuState.DRIVER_ERROR):
         return
     if facts.on_cuda:
-        expected = request.depth is Depth.BUILD or _on_login_node(facts)
+        expected = request.command is Command.BUILD or _on_login_node(facts)
         # With no sign of a GPU, this may well be a machine that only builds.
         unexpected = Severity.WARNING if nvidia.state is GpuState.NO_GPU else Severity.ERROR
         severity = Severity.INFO if expected else unexpected
         yield replace(
             _why_no_device(facts, nvidia),
-            needs=(Requirement.DEVICE,),
+            requires=(Requirement.DEVICE,),
             stage=Stage.RAN,
             certain=False,
-            if_needed=Severity.ERROR if request.depth is Depth.CHECK else severity,
+            if_needed=Severity.ERROR if request.command is Command.CHECK else severity,
         )
     elif nvidia.state is not GpuState.NO_GPU:
         wants_gpu = facts.torch.value is None or _torch_cuda(facts)
@@ -177,7 +172,7 @@ def too_few_gpus(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     visible = nvidia.visible if nvidia and facts.on_cuda and not request.only_builds else ()
     if asked and 0 < len(visible) < asked and not visible[0].is_mig_slice:
         summary = f"The job would use {asked} GPUs on each node, and CUDA has {len(visible)} here"
-        severity = Severity.ERROR if request.depth is Depth.CHECK else Severity.WARNING
+        severity = Severity.ERROR if request.command is Command.CHECK else Severity.WARNING
         yield Diagnosis("too-few-gpus", summary, otherwise=severity)
 
 
@@ -196,14 +191,14 @@ def driver(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     if nvidia is None or not _gpu_matters(facts, request):
         return
     if nvidia.state is GpuState.DRIVER_ERROR and nvidia.error:
-        cause = next((seen.cause for seen in sightings(nvidia.error)), "gpu-unavailable")
+        cause = cause_of(nvidia.error, "gpu-unavailable")
         library = [f"libcuda is {nvidia.libcuda}"] if nvidia.libcuda else []
         yield Diagnosis(
             cause,
             f"CUDA does not start: {nvidia.error}",
             (*nvidia.lost[1:], *library),
             _what_keeps_gpus_away(nvidia),
-            needs=(Requirement.DEVICE,),
+            requires=(Requirement.DEVICE,),
             stage=Stage.RAN,
             otherwise=_severity_of_missing_gpus(facts),
         )
@@ -216,14 +211,17 @@ def driver(facts: Facts, request: Request) -> Iterator[Diagnosis]:
         yield Diagnosis(
             "driver-too-old",
             f"{supports}, but torch is built for CUDA {torch_cuda}",
-            needs=(Requirement.DEVICE, Requirement.TORCH),
+            requires=(Requirement.DEVICE, Requirement.TORCH),
             stage=Stage.RAN,
             otherwise=Severity.ERROR,
         )
     if facts.on_cuda and toolkit and toolkit.version and versions.major(toolkit.version) > newest:
         summary = f"{supports}, but nvcc builds for CUDA {toolkit.version}"
         yield Diagnosis(
-            "driver-too-old", summary, needs=(Requirement.DEVICE, Requirement.NVCC), stage=Stage.RAN
+            "driver-too-old",
+            summary,
+            requires=(Requirement.DEVICE, Requirement.NVCC),
+            stage=Stage.RAN,
         )
 
 
@@ -238,7 +236,7 @@ def code_for_the_gpus(facts: Facts, request: Request) -> Iterator[Diagnosis]:
                 f"torch {torch.version} has no code for this GPU (capability {gpu})",
                 (f"it was built for {arch_list(torch.archs)}",),
                 {"lacking": "torch"},
-                needs=(Requirement.DEVICE, Requirement.TORCH),
+                requires=(Requirement.DEVICE, Requirement.TORCH),
                 stage=Stage.RAN,
                 otherwise=Severity.ERROR,
             )
@@ -249,7 +247,7 @@ def code_for_the_gpus(facts: Facts, request: Request) -> Iterator[Diagnosis]:
                 f"cannot run on this GPU (capability {gpu})"
             )
             needs = (Requirement.TARGET_ARCHS,)
-            yield Diagnosis("kernel-arch-mismatch", summary, needs=needs, stage=Stage.RAN)
+            yield Diagnosis("kernel-arch-mismatch", summary, requires=needs, stage=Stage.RAN)
 
 
 RULES = (

@@ -1,16 +1,15 @@
 """Values for remedies: the build of torch, the toolkit and the driver that go together."""
 
-from __future__ import annotations
-
 from opdoctor.cuda import tables
 from opdoctor.knowledge import torch_releases
 from opdoctor.knowledge.distributions import PYTORCH_INDEX
 from opdoctor.model import versions
-from opdoctor.model.arch import Arch
+from opdoctor.model.arch import Arch, arch_list
 from opdoctor.model.facts import ArchOrigin
 from opdoctor.remedies.folders import in_home
 from opdoctor.remedies.reinstalling import torch_with_cuda
-from opdoctor.remedies.situation import Situation, Value
+from opdoctor.remedies.shell import Words, quote
+from opdoctor.remedies.situation import Situation
 
 _OLDEST_CONDA_NVCC = "12.0"
 _OLDEST_PIP_NVCC = "13.0"  # the wheels for 12 have ptxas alone
@@ -128,8 +127,15 @@ def pip_toolkit(here: Situation) -> str | None:
     return f"cuda-toolkit[nvcc,cccl,profiler]=={pin}" if fits else None
 
 
-VALUES: tuple[Value, ...] = (
-    *(torch_for_toolkit, torch_for_driver, torch_for_gpu, other_torch_build),
-    *(cuda_for_toolkit, cuda_for_driver, cuda_for_gpu),
-    *(wanted_cuda, conda_cuda, pip_toolkit, new_toolkit, cuda_target, driver_floor),
-)
+def _known_archs(here: Situation) -> str | None:
+    target = here.facts.target_archs.value
+    return arch_list(target.archs) if target and target.origin is not ArchOrigin.DEFAULT else None
+
+
+def likely_archs(here: Situation) -> str:
+    return _known_archs(here) or "8.0;9.0"
+
+
+def arch_variable(here: Situation) -> str:
+    archs = _known_archs(here)
+    return Words(f"TORCH_CUDA_ARCH_LIST={quote(archs)} " if archs else "")

@@ -1,15 +1,13 @@
 """Look-ups in tables.toml. Each gives nothing for a version that the tables do not cover."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from opdoctor.knowledge.files import read
 from opdoctor.model import versions
 from opdoctor.model.arch import Arch
+from opdoctor.toml_files import read
 
 _FILE = Path(__file__).with_suffix(".toml")
 

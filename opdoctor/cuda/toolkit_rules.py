@@ -1,20 +1,17 @@
 """Rules about nvcc and its agreement with torch, the host compiler and the target GPUs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 
 from opdoctor.cuda import tables
 from opdoctor.model import versions
 from opdoctor.model.arch import Arch
+from opdoctor.model.diagnosis import Diagnosis
 from opdoctor.model.facts import ArchOrigin, Facts, Toolkit
 from opdoctor.model.report import Severity
 from opdoctor.model.request import Request
 from opdoctor.model.text import listed
 from opdoctor.model.trial import Requirement, Stage
-from opdoctor.providers.deepspeed.releases import jit_ignores_arch_list
-from opdoctor.rules.diagnosis import Diagnosis
 
 
 def _working_toolkit(facts: Facts) -> Toolkit | None:
@@ -37,7 +34,7 @@ def _risk_to_torch_builds(
         summary,
         evidence,
         details,
-        needs=(Requirement.TORCH_CUDA_BUILD,),
+        requires=(Requirement.TORCH_CUDA_BUILD,),
         certain=False,
         if_needed=Severity.WARNING,
         otherwise=Severity.WARNING if has_cuda_torch else Severity.INFO,
@@ -50,13 +47,15 @@ def nvcc(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     toolkit = facts.toolkit
     if toolkit:
         summary = f"There is no usable CUDA toolkit: {toolkit.problem}"
-        yield Diagnosis("cuda-home-missing", summary, (_where(toolkit),), needs=(Requirement.NVCC,))
+        yield Diagnosis(
+            "cuda-home-missing", summary, (_where(toolkit),), requires=(Requirement.NVCC,)
+        )
     elif facts.toolkits.value or facts.toolkits.is_absent:
         summary = (
             "torch would find no CUDA toolkit: CUDA_HOME is not set, nvcc is not on PATH, "
             "and there is no /usr/local/cuda"
         )
-        yield Diagnosis("cuda-home-missing", summary, needs=(Requirement.NVCC,))
+        yield Diagnosis("cuda-home-missing", summary, requires=(Requirement.NVCC,))
 
 
 def host_compiler(facts: Facts, request: Request) -> Iterator[Diagnosis]:
@@ -66,7 +65,7 @@ def host_compiler(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     if host.is_absent:
         summary = f"nvcc has no host compiler: {host.source}"
         yield Diagnosis(
-            "compiler-missing", summary, details={"for": "nvcc"}, needs=(Requirement.NVCC,)
+            "compiler-missing", summary, details={"for": "nvcc"}, requires=(Requirement.NVCC,)
         )
     flags = (facts.variable(f"NVCC_{end}_FLAGS") or "" for end in ("PREPEND", "APPEND"))
     waived = "-allow-unsupported-compiler" in " ".join(flags)
@@ -76,7 +75,7 @@ def host_compiler(facts: Facts, request: Request) -> Iterator[Diagnosis]:
             f"nvcc {toolkit.version} accepts {host.value.family} up to {limit}, "
             f"but {host.value.path} ({host.source}) is {host.value}"
         )
-        yield Diagnosis("host-compiler-too-new", summary, needs=(Requirement.NVCC,))
+        yield Diagnosis("host-compiler-too-new", summary, requires=(Requirement.NVCC,))
 
 
 def agreement_with_torch(facts: Facts, request: Request) -> Iterator[Diagnosis]:
@@ -122,11 +121,9 @@ def _why_torch_refuses_the_list(facts: Facts) -> str | None:
 
 def architectures(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     toolkit, target = _working_toolkit(facts), facts.target_archs.value
-    deepspeed = facts.deepspeed.value
-    ignored = deepspeed is not None and jit_ignores_arch_list(deepspeed.version)
-    reads_the_list = (Requirement.TARGET_ARCHS if ignored else Requirement.NVCC,)
+    reads_the_list = (Requirement.ARCH_LIST,)
     if facts.on_cuda and facts.target_archs.is_absent:
-        yield Diagnosis("arch-list-missing", facts.target_archs.source, needs=reads_the_list)
+        yield Diagnosis("arch-list-missing", facts.target_archs.source, requires=reads_the_list)
     if toolkit is None or target is None:
         return
     if target.origin is ArchOrigin.VARIABLE and (problem := _why_torch_refuses_the_list(facts)):
@@ -139,7 +136,7 @@ def architectures(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     if refused := [arch for arch in target.archs if arch.base not in toolkit.archs]:
         origin = target.origin.value
         summary = f"nvcc {toolkit.version} cannot compile for {listed(refused)} (from {origin})"
-        yield Diagnosis("arch-unsupported-by-nvcc", summary, (knows,), needs=reads_the_list)
+        yield Diagnosis("arch-unsupported-by-nvcc", summary, (knows,), requires=reads_the_list)
     elif target.origin is ArchOrigin.GPUS and facts.nvidia.value:
         newer = [gpu for gpu in facts.nvidia.value.capabilities if gpu not in toolkit.archs]
         if newer:

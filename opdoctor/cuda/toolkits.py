@@ -1,7 +1,5 @@
 """Every CUDA toolkit on the machine, and the one that torch would use."""
 
-from __future__ import annotations
-
 import glob
 import os
 import re

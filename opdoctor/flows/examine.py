@@ -1,52 +1,33 @@
-"""The flow of one examination: probes, trials, rules, remedies."""
-
-from __future__ import annotations
+"""The flow of one examination: probes, quick trials, full trials, rules, remedies."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
 
+from opdoctor.children import tasks
 from opdoctor.children.environment import job_environment
 from opdoctor.children.supervisor import Supervisor
+from opdoctor.flows.selection import select
 from opdoctor.flows.survey import survey, survey_by_linking, worker_python
-from opdoctor.model.facts import Facts
+from opdoctor.model.facts import Facts, merged
+from opdoctor.model.observations import Observations, combined
+from opdoctor.model.released import ReportDepth
 from opdoctor.model.report import Report
-from opdoctor.model.request import Depth, Request
-from opdoctor.model.trial import Observations, Provider
+from opdoctor.model.request import Command, Depth, Request
 from opdoctor.model.variables import changed
 from opdoctor.probes.python import choose_python
-from opdoctor.providers.bundled.speed import measure_speed
-from opdoctor.providers.deepspeed.job.describe import describe_job
-from opdoctor.providers.deepspeed.job.ops import implied_ops
-from opdoctor.remedies.advice import remedies_for
-from opdoctor.remedies.situation import Situation
+from opdoctor.providers.api import Provider
+from opdoctor.providers.registry import Registry
 from opdoctor.rules.findings import judge
-from opdoctor.torch_jit.full_trials import awaits_full_trial, with_full_trials
+from opdoctor.rules.rulebook import Record
+from opdoctor.rules.verdict import with_verdict
+from opdoctor.torch_jit.canary import observe_canary, try_canary
 from opdoctor.trials.collective import try_on_this_machine
 from opdoctor.trials.context import Context
-from opdoctor.trials.everything import try_everything
 from opdoctor.trials.progress import Progress, silent
+from opdoctor.trials.torch_worker import observe_torch, start_torch
 from opdoctor.version import VERSION
-
-
-def _settled(request: Request, facts: Facts) -> Request:
-    """Fills in what had to wait for the facts."""
-    request = replace(request, implied_ops=implied_ops(facts, request))
-    if request.depth is Depth.CHECK and request.deepspeed_in(facts):  # as the job will
-        return replace(request, provider=Provider.DEEPSPEED)
-    return request
-
-
-def _report(facts: Facts, request: Request, observed: Observations, *, final: bool) -> Report:
-    rows, findings = judge(facts, request, observed, final=final)
-    advised = tuple(
-        replace(finding, remedies=remedies_for(Situation(facts, request, finding)))
-        for finding in findings
-    )
-    ops = tuple(row for row in rows if row.provider is not Provider.PACKAGE)
-    packages = tuple(row for row in rows if row.provider is Provider.PACKAGE)
-    job = describe_job(facts, request, {op.name for op in ops})
-    return Report(VERSION, request.depth, facts, ops, advised, packages, job, request.strict)
 
 
 def examine(
@@ -55,32 +36,89 @@ def examine(
     *,
     compile_if: Callable[[Report], bool] = lambda so_far: so_far.passed,
 ) -> Report:
-    """Raises InputError for a request that cannot be met. A broken machine raises nothing.
+    """Examines the machine. Raises InputError for a bad request, and nothing for a broken machine.
 
-    A check compiles DeepSpeed's ops only if `compile_if` holds for all that is quicker to find.
+    A check goes on to the full trials only if `compile_if` holds for its report up to there.
     """
     choice = choose_python(request.python, os.environ)
     environment = changed(job_environment(os.environ, choice.executable), request.variables)
     with Supervisor(environment) as supervisor:
         progress("machine", "probing", brief=True)
-        facts = survey(supervisor, choice, request)
+        facts, registry = survey(supervisor, choice, request)
         progress("machine", None)
+        request = select(facts, request, registry)
+        variables = registry.job_variables(facts, request)
+        context = Context(supervisor, facts, request, worker_python(facts), progress, variables)
 
-        request = _settled(request, facts)
-        context = Context(supervisor, facts, request, worker_python(facts), progress)
-        linking = (
-            survey_by_linking(supervisor, facts, request) if context.skip_reason() is None else dict
-        )
-        facts, observed = try_everything(context)
-        facts = replace(facts, **linking())
-        facts = replace(facts, collectives=try_on_this_machine(replace(context, facts=facts)))
-        if request.depth is Depth.DEEP:
-            facts = replace(facts, cpu_adam_speed=measure_speed(context, observed))
+        observed = _quick_trials(context, registry)
+        context = replace(context, facts=merged(facts, observed.facts))
+        collectives = Observations(facts=Facts(collectives=try_on_this_machine(context)))
+        observed = combined([observed, collectives])
 
-        if request.depth is Depth.CHECK and any(map(awaits_full_trial, observed.trials)):
-            so_far = _report(facts, request, observed, final=False)
+        if request.command is Command.CHECK and any(t.awaits_full_trial for t in observed.trials):
+            so_far = _report(facts, request, observed, registry, final=False)
             if not compile_if(so_far):
                 return so_far
-            trials = with_full_trials(replace(context, facts=facts), observed.trials)
-            observed = replace(observed, trials=trials)
-    return _report(facts, request, observed, final=True)
+        if request.demands_proof or request.depth is Depth.DEEP:
+            observed = _full_trials(context, observed, registry)
+    return _report(facts, request, observed, registry, final=True)
+
+
+def _examined(request: Request, registry: Registry) -> Sequence[Provider]:
+    return [provider for provider in registry if provider.name not in request.selection.left_out]
+
+
+def _quick_trials(context: Context, registry: Registry) -> Observations:
+    """Runs side by side all that takes seconds: torch's import, the canary and each provider."""
+    request = context.request
+    with ExitStack() as exits:
+        needs_torch = request.command is not Command.BUILD or request.selection.has_jit_ops
+        if needs_torch and (torch := start_torch(context)):
+            context = replace(context, torch=exits.enter_context(closing(torch)))
+            canary = None if context.skip_reason() else tasks.start(try_canary, context)
+            context = replace(context, canary=canary)
+        linking = tasks.start(survey_by_linking, context)
+        running = [tasks.start(each.prove, context) for each in _examined(request, registry)]
+        running += [tasks.start(provider.try_job, context) for provider in registry]
+        observed = combined([observe_torch(context), *tasks.results(running)])
+
+        facts = merged(context.facts, observed.facts)
+        missing = (
+            t for each in registry for t in each.missing_ops(facts, request, observed.trials)
+        )
+        rest = [Observations(tuple(missing), (), linking.result())]
+        if context.canary and not context.torch_failure:
+            record = Record(facts, request, observed.trials)
+            rest.append(observe_canary(context.canary.result(), record))
+    return combined([observed, *rest])
+
+
+def _full_trials(context: Context, observed: Observations, registry: Registry) -> Observations:
+    """Lets one provider after the other do what takes minutes."""
+    further = [
+        provider.prove_in_full(context, [t for t in observed.trials if t.provider == provider.name])
+        for provider in registry
+    ]
+    return combined([replace(observed, trials=()), *further])
+
+
+def _report(
+    facts: Facts, request: Request, observed: Observations, registry: Registry, *, final: bool
+) -> Report:
+    facts = merged(facts, observed.facts)
+    rows, findings = judge(facts, request, observed, registry.rulebook, final=final)
+    advise = registry.adviser.remedies_for
+    ops = tuple(row for row in rows if not row.provider.is_listed_apart)
+    jobs = (each.describe_job(facts, request, {op.name for op in ops}) for each in registry)
+    report = Report(
+        VERSION,
+        ReportDepth.of(request),
+        facts,
+        ops,
+        findings=tuple(replace(f, remedies=advise(f, facts, request)) for f in findings),
+        packages=tuple(row for row in rows if row.provider.is_listed_apart),
+        job=next(filter(None, jobs), None),
+        strict=request.strict,
+        headings={provider.name: provider.heading for provider in registry},
+    )
+    return with_verdict(report)

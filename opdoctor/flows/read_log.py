@@ -1,59 +1,100 @@
 """The flow of `explain`: from pasted logs to a report on the machine that wrote them."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from opdoctor.knowledge.catalogue import causes
-from opdoctor.logs.facts import facts_of, op_rows
+from opdoctor.cuda.log_facts import cuda_facts_of
+from opdoctor.flows.selection import select
+from opdoctor.logs.facts import facts_of
 from opdoctor.logs.reading import Reading, read_logs
-from opdoctor.model.facts import Facts
+from opdoctor.model.facts import Facts, merged
+from opdoctor.model.observations import Observations
+from opdoctor.model.released import ReportDepth
 from opdoctor.model.report import Finding, Kind, Report
-from opdoctor.model.request import Depth, Request
-from opdoctor.remedies.advice import remedies_for
+from opdoctor.model.request import Command, Request
+from opdoctor.providers.registry import Registry, built_in_registry
 from opdoctor.remedies.from_logs import with_defaults
 from opdoctor.remedies.shell import words
-from opdoctor.remedies.situation import Situation
+from opdoctor.rules.findings import judge
 from opdoctor.rules.log.findings import judge_log
-from opdoctor.rules.log.stated import from_facts
+from opdoctor.rules.log.stated import stated_faults
+from opdoctor.rules.log.subject import circumstances
+from opdoctor.rules.verdict import with_verdict
 from opdoctor.version import VERSION
 
-_OKAY_PROVES_NOTHING = "ds_report says [OKAY] without compiling anything."
+
+def explain(paths: Sequence[str], registry: Registry | None = None) -> Report:
+    """Finds the root cause in logs. Raises InputError."""
+    registry = registry or built_in_registry()
+    return report_on(read_logs(paths, new_reading(registry)), registry)
 
 
-def _confirming_command(finding: Finding) -> str:
-    name, *options = causes()[finding.id].confirm.split()
-    provider, ops = finding.details.get("provider"), finding.details.get("ops", "").split()
-    if provider == "package" and ops:
-        return words("opdoctor", "report", "--package", ops[0])
-    takes_op = name == "check" and not {"--op", "--config"} & set(options)
+def new_reading(registry: Registry) -> Reading:
+    patterns = {k: v for provider in registry for k, v in provider.log_patterns.items()}
+    return Reading(registry.catalogue, patterns)
+
+
+def report_on(reading: Reading, registry: Registry) -> Report:
+    claims = {provider: provider.claims_in(reading) for provider in registry}
+    facts = facts_of(
+        reading,
+        [
+            *(
+                name
+                for each in registry
+                for name in each.manifest.distributions
+                if name in each.log_patterns
+            ),
+            "torch",
+        ],
+    )
+    facts = merged(facts, cuda_facts_of(reading), *(each.facts for each in claims.values()))
+
+    # The rules of a live report run on those facts, as if no op had been tried.
+    trials = tuple(t for each in registry for t in each.untried_ops(facts, claims[each].ops))
+    request, listed = (
+        select(facts, Request(), registry),
+        {op for c in claims.values() for op in c.ops},
+    )
+    ops, predicted = judge(facts, request, Observations(trials), registry.rulebook)
+
+    def subject(texts: Iterable[str]) -> dict[str, str]:
+        text = "\n".join(texts)
+        blamed = (each.subject_in(reading, text) for each in registry)
+        return circumstances(reading, text) | {k: v for one in blamed for k, v in one.items()}
+
+    findings, summary = judge_log(reading, stated_faults(ops, predicted, reading, listed), subject)
+    completed = tuple(
+        _completed(finding, facts, request, reading, registry) for finding in findings
+    )
+    ids = {finding.id for finding in completed}
+    shown = (op for op in ops if op.name in listed)
+    ops = tuple(replace(op, findings=tuple(c for c in op.findings if c in ids)) for op in shown)
+    failing = [op.name for op in ops if op.compatible is False and op.findings]
+    caveats = (c.caveat for c in claims.values() if any(op in c.called_okay for op in failing))
+    names = tuple(dict.fromkeys(reading.names))
+    summary = replace(summary, notes=(*summary.notes, *caveats), names=names)
+    return with_verdict(Report(VERSION, ReportDepth.LOG, facts, ops, completed, log=summary))
+
+
+def _confirming_command(finding: Finding, reading: Reading) -> str:
+    name, *options = reading.catalogue.causes[finding.id].confirm.split()
+    if package := finding.details.get("package"):
+        return words("opdoctor", "report", "--package", package)
+    ops = finding.details.get("ops", "").split()
+    takes_op = name == "check" and not {"--op", "--config", "--provider"} & set(options)
     return words("opdoctor", name, *(["--op", ops[0]] if ops and takes_op else []), *options)
 
 
-def _completed(finding: Finding, facts: Facts, *, with_files: bool) -> Finding:
+def _completed(
+    finding: Finding, facts: Facts, request: Request, reading: Reading, registry: Registry
+) -> Finding:
+    with_files = len(reading.files) > 1
     cited = (f"{line.place(with_file=with_files)}: {line.text}" for line in finding.lines)
-    finding = replace(finding, evidence=tuple(cited), confirm=_confirming_command(finding))
-    remedies = remedies_for(Situation(with_defaults(facts), Request(Depth.LOG), finding))
+    finding = replace(finding, evidence=tuple(cited), confirm=_confirming_command(finding, reading))
+    remedies = registry.adviser.remedies_for(
+        finding, with_defaults(facts), replace(request, command=Command.EXPLAIN)
+    )
     return replace(
         finding, remedies=tuple(sorted(remedies, key=lambda r: list(Kind).index(r.kind)))
     )
-
-
-def report_on(reading: Reading) -> Report:
-    facts = facts_of(reading)
-    ops, stated = from_facts(facts, reading)
-    findings, summary = judge_log(reading, stated)
-    completed = tuple(_completed(f, facts, with_files=len(reading.files) > 1) for f in findings)
-    ids = {finding.id for finding in completed}
-    ops = tuple(replace(op, findings=tuple(c for c in op.findings if c in ids)) for op in ops)
-    vouched_for = {name for name, (_, is_okay) in op_rows(reading).items() if is_okay}
-    if any(op.compatible is False and op.findings and op.name in vouched_for for op in ops):
-        summary = replace(summary, notes=(*summary.notes, _OKAY_PROVES_NOTHING))
-    summary = replace(summary, names=tuple(dict.fromkeys(reading.names)))
-    return Report(VERSION, Depth.LOG, facts, ops, completed, log=summary)
-
-
-def explain(paths: Sequence[str]) -> Report:
-    """Raises InputError."""
-    return report_on(read_logs(paths))

@@ -1,7 +1,5 @@
 """The flow of `fix --suggest`: check, try what is harmless, and plan the rest."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Callable
@@ -12,10 +10,11 @@ from opdoctor.flows.examine import examine
 from opdoctor.model.report import Report
 from opdoctor.model.request import Request
 from opdoctor.model.variables import Action, Change
+from opdoctor.providers.plug_ins import registry_for
 from opdoctor.remedies.plan import with_plan
 from opdoctor.remedies.search import Search
+from opdoctor.rules.verdict import with_verdict
 from opdoctor.trials.progress import Progress, silent
-from opdoctor.trials.torch_worker import implied_variables
 
 
 def suggest(request: Request, progress: Progress = silent) -> Report:
@@ -35,10 +34,11 @@ def suggest(request: Request, progress: Progress = silent) -> Report:
 
         search = Search(look, scratch)
         start = search.start(request)
-        wanted = implied_variables(start.report.facts, request)
+        registry = registry_for(request.provider_files, start.report.facts.python.value)
+        wanted = registry.job_variables(start.report.facts, request)
         implied = tuple(Change(Action.SET, name, value) for name, value in wanted.items())
         request = replace(request, variables=implied)
         # Trials had these already. A wrong value that they replace may have raised a finding.
         overrides = any(os.environ.get(name, value) != value for name, value in wanted.items())
         start = search.start(request) if overrides else replace(start, request=request)
-        return with_plan(start, search.finish(start), implied)
+        return with_verdict(with_plan(start, search.finish(start), implied, registry.adviser))

@@ -1,7 +1,5 @@
 """Runs the probes side by side. One that fails or hangs becomes an unknown fact."""
 
-from __future__ import annotations
-
 import platform
 import sys
 from collections.abc import Callable, Mapping
@@ -14,10 +12,10 @@ from opdoctor.children.limits import OutOfProcesses
 from opdoctor.children.supervisor import Supervisor
 from opdoctor.children.tasks import Deadline
 from opdoctor.children.worker import OLDEST_PYTHON
-from opdoctor.cuda import driver as nvidia
-from opdoctor.cuda import toolkits
+from opdoctor.cuda import driver, toolkits
+from opdoctor.cuda.targets import choose_archs
 from opdoctor.model import versions
-from opdoctor.model.facts import Fact, Facts, known, unknown
+from opdoctor.model.facts import Fact, Facts, known, merged, unknown
 from opdoctor.model.request import Depth, Request
 from opdoctor.probes import accelerator, cpu, host, linking, memory, toolchain
 from opdoctor.probes import python as python_probes
@@ -25,8 +23,10 @@ from opdoctor.probes.installer import probe_installer
 from opdoctor.probes.origins import probe_origins
 from opdoctor.probes.shadows import probe_shadows
 from opdoctor.probes.torch_files import probe_torch
-from opdoctor.providers.deepspeed.installation import probe_deepspeed
+from opdoctor.providers.plug_ins import registry_for
+from opdoctor.providers.registry import Registry, built_in_registry
 from opdoctor.torch_jit.cache_folders import cache_root, examine_folder
+from opdoctor.trials.context import Context
 
 _PROBE_SECONDS = 60
 # With persistence mode off, the driver first wakes every GPU, one after the other.
@@ -35,7 +35,7 @@ _GPU_SECONDS = 180
 _GRACE_SECONDS = 5
 
 Probes = Mapping[str, Callable[[], Fact[Any]]]
-Pending = Callable[[], dict[str, Any]]  # waits for facts, and gives them by Facts field
+Pending = Callable[[], Facts]  # waits for the facts
 
 
 def _guarded(probe: Callable[[], Fact[Any]]) -> Fact[Any]:
@@ -53,9 +53,9 @@ def start_probes(probes: Probes, deadline: Deadline) -> Pending:
     running = {name: tasks.start(_guarded, probe) for name, probe in probes.items()}
     patience = Deadline(deadline.left + _GRACE_SECONDS)
     silent = unknown(f"no answer within {deadline.seconds:g} s")
-    return lambda: {
-        name: tasks.result_before(future, patience) or silent for name, future in running.items()
-    }
+    return lambda: Facts(
+        **{name: tasks.result_before(f, patience) or silent for name, f in running.items()}
+    )
 
 
 def worker_python(facts: Facts) -> str | None:
@@ -64,8 +64,10 @@ def worker_python(facts: Facts) -> str | None:
     return python.executable if python and versions.within(python.version, OLDEST_PYTHON) else None
 
 
-def survey(supervisor: Supervisor, choice: python_probes.Choice, request: Request) -> Facts:
-    """Everything that can be known without compiling or importing."""
+def survey(
+    supervisor: Supervisor, choice: python_probes.Choice, request: Request
+) -> tuple[Facts, Registry]:
+    """Finds all that can be known without compiling or importing, and the providers."""
     environment, system = supervisor.environment, platform.system()
     seconds = request.time_for(_PROBE_SECONDS)
     deadline = Deadline(seconds)
@@ -86,10 +88,20 @@ def survey(supervisor: Supervisor, choice: python_probes.Choice, request: Reques
         deadline,
     )
 
-    interpreter = python_probes.probe_interpreter(supervisor, choice, deadline)
+    modules = [
+        name
+        for each in built_in_registry()
+        if each.takes_bare_names
+        for name in each.manifest.modules
+    ]
+    interpreter = python_probes.probe_interpreter(supervisor, choice, ["torch", *modules], deadline)
     python = interpreter.python.value
+    registry = registry_for(request.provider_files, python)
+    variables = [name for provider in registry for name in provider.manifest.variables]
+    packages = [name for provider in registry for name in provider.manifest.distributions]
     facts = Facts(
-        python=interpreter.python, environment=host.probe_environment(supervisor.job_environment)
+        python=interpreter.python,
+        environment=host.probe_environment(supervisor.job_environment, variables),
     )
     later = Deadline(seconds)
     probes: dict[str, Callable[[], Fact[Any]]] = {
@@ -97,15 +109,14 @@ def survey(supervisor: Supervisor, choice: python_probes.Choice, request: Reques
     }
     if python:
         probes["python_headers"] = lambda: python_probes.probe_headers(python, environment)
-        probes["packages"] = lambda: python_probes.probe_packages(python)
+        probes["packages"] = lambda: python_probes.probe_packages(python, packages)
         probes["origins"] = lambda: probe_origins(interpreter.folders, python, environment)
         probes["installer"] = lambda: probe_installer(python, environment)
         probes["torch"] = lambda: probe_torch(interpreter.folders.get("torch"))
-        probes["deepspeed"] = lambda: probe_deepspeed(interpreter.folders.get("deepspeed"))
     about_the_job = start_probes(probes, later)
     for_the_gpus = Deadline(request.time_for(_GPU_SECONDS))
     probe_gpus = partial(
-        nvidia.probe_nvidia,
+        driver.probe_nvidia,
         supervisor,
         worker_python(facts) or sys.executable,
         for_the_gpus,
@@ -113,7 +124,7 @@ def survey(supervisor: Supervisor, choice: python_probes.Choice, request: Reques
     )
     about_the_gpus = start_probes({"nvidia": probe_gpus}, for_the_gpus)
 
-    facts = replace(facts, **about_the_machine(), **about_the_job(), **about_the_gpus())
+    facts = merged(facts, about_the_machine(), about_the_job(), about_the_gpus())
     if python and system == "Linux" and (torch := facts.torch.value):
         about_torch: Probes = {
             "extension_cache": lambda: known(
@@ -121,33 +132,29 @@ def survey(supervisor: Supervisor, choice: python_probes.Choice, request: Reques
             ),
             "shadowed_libraries": lambda: probe_shadows(environment, torch),
         }
-        facts = replace(facts, **start_probes(about_torch, Deadline(seconds))())
-    return replace(
-        facts,
-        accelerator=accelerator.choose_accelerator(facts, request),
-        target_archs=accelerator.choose_archs(facts, request),
-    )
+        facts = merged(facts, start_probes(about_torch, Deadline(seconds))())
+    for provider in registry:
+        facts = merged(facts, provider.detect(facts, request, interpreter.folders))
+    return with_targets(facts, request, registry), registry
 
 
-def survey_by_linking(supervisor: Supervisor, facts: Facts, request: Request) -> Pending:
-    """Starts the probes that compile and link."""
-    compiler = facts.compiler.value
-    if compiler is None:
-        return dict
-    deadline = Deadline(request.time_for(_PROBE_SECONDS))
-    pending = start_probes(
-        {
-            "compiler_works": lambda: linking.probe_plain(supervisor, compiler, deadline),
-            "openmp": lambda: linking.probe_openmp(supervisor, compiler, deadline),
-            "libaio": lambda: linking.probe_libaio(supervisor, compiler, deadline),
-        },
-        deadline,
-    )
+def with_targets(facts: Facts, request: Request, registry: Registry) -> Facts:
+    """Adds the accelerator that the job will use, and the GPU architectures to build for."""
+    variable = next(filter(None, (each.accelerator_variable(facts) for each in registry)), None)
+    chosen = accelerator.choose_accelerator(facts, request, variable)
+    return replace(facts, accelerator=chosen, target_archs=choose_archs(facts, request))
 
-    def results() -> dict[str, Any]:
-        found = pending()
-        if not found["compiler_works"].value:
-            found["openmp"] = found["libaio"] = unknown("the compiler does not work")
-        return found
 
-    return results
+def survey_by_linking(context: Context) -> Facts:
+    """Runs the probes that compile and link."""
+    compiler, deadline = context.facts.compiler.value, context.deadline(_PROBE_SECONDS)
+    if compiler is None or context.skip_reason():
+        return Facts()
+    tools = context.supervisor, compiler, deadline
+    probes = {
+        "compiler_works": partial(linking.probe_plain, *tools),
+        "openmp": partial(linking.probe_openmp, *tools),
+        "libaio": partial(linking.probe_libaio, *tools),
+    }
+    found, in_doubt = start_probes(probes, deadline)(), unknown("the compiler does not work")
+    return found if found.compiler_works.value else replace(found, openmp=in_doubt, libaio=in_doubt)

@@ -1,7 +1,5 @@
 """From a file to a mapping, or to an error that says where the file is broken."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Mapping
@@ -98,7 +96,7 @@ def _from_json(text: str, encoding: str) -> tuple[Any, str, tuple[str, ...]]:
 
 
 def _number(text: str) -> float:
-    """Hjson, and so DeepSpeed, reads 2e8 as an integer."""
+    """Parses a number as Hjson does, to which 2e8 is an integer."""
     value = float(text)
     return int(value) if value.is_integer() and abs(value) < 1e10 else value
 

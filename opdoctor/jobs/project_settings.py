@@ -1,67 +1,52 @@
 """A project's standing choices for `check` and `fix`: [tool.opdoctor] in pyproject.toml."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass, fields, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from opdoctor.errors import InputError, check_names
-from opdoctor.knowledge.catalogue import check_cause_ids
-from opdoctor.knowledge.files import parse
+from msgspec import Struct, field
+
+from opdoctor.errors import InputError
 from opdoctor.model.request import Request
+from opdoctor.toml_files import Entry, load
 
 
-@dataclass(frozen=True)
-class Settings:
+class _Settings(Entry, frozen=True):
     ops: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     strict: bool = False
 
 
-def _from_table(table: Any) -> Settings:
-    if not isinstance(table, dict):
-        raise InputError("tool.opdoctor must be a table")
-    check_names(table, (field.name for field in fields(Settings)), "setting")
-    if not isinstance(table.get("strict", False), bool):
-        raise InputError("strict must be true or false")
-    for key in ("ops", "ignore"):
-        names = table.get(key, [])
-        if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
-            raise InputError(f"{key} must be a list of strings")
-    check_cause_ids(table.get("ignore", ()))
-    return Settings(
-        tuple(table.get("ops", ())), tuple(table.get("ignore", ())), table.get("strict", False)
-    )
+class _Tools(Struct):
+    opdoctor: _Settings | None = None
 
 
-def _nearest() -> Settings:
-    """From the first pyproject.toml that has the table, in this folder or above it."""
+class _Project(Struct):
+    tool: _Tools = field(default_factory=_Tools)
+
+
+def _nearest() -> tuple[_Settings, str | None]:
+    """Reads the first pyproject.toml that has the table, in this folder or above it."""
     try:
         here = Path.cwd()
     except OSError:
-        return Settings()
+        return _Settings(), None
     for path in (folder / "pyproject.toml" for folder in (here, *here.parents)):
-        try:
-            data = path.read_bytes() if path.is_file() else b""
-            # Somebody else's broken file is none of our business.
-            tool = parse(data.decode("utf-8-sig")).get("tool") if b"opdoctor" in data else None
-            if isinstance(tool, dict) and "opdoctor" in tool:
-                return _from_table(tool["opdoctor"])
+        try:  # somebody else's broken file is none of our business
+            names_us = path.is_file() and b"opdoctor" in path.read_bytes()
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}") from error
-        except (InputError, RecursionError, ValueError) as error:
-            raise InputError(f"{path}: {error}") from error
-    return Settings()
+        if names_us and (settings := load(path, _Project).tool.opdoctor):
+            return settings, str(path)
+    return _Settings(), None
 
 
 def with_project_settings(request: Request, strict: bool | None) -> Request:
-    """Named ops and `strict` replace the project's. Waivers add up."""
-    check_cause_ids(request.ignore)
-    settings = _nearest()
+    """Adds the project's settings. Named ops and `strict` replace them, and waivers add up."""
+    settings, path = _nearest()
     return replace(
         request,
         ops=request.ops or settings.ops,
         ignore=(*settings.ignore, *request.ignore),
         strict=settings.strict if strict is None else strict,
+        settings_file=path if settings.ignore else None,
     )

@@ -2,93 +2,93 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cache
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache, cached_property
+from pathlib import Path
 
-from opdoctor.errors import check_names
-from opdoctor.knowledge.files import read
-from opdoctor.model.report import Scope
+from msgspec.structs import replace
+
+from opdoctor.errors import InputError, check_names
+from opdoctor.knowledge.entries import Cause, CauseFile, RemedyTemplate, Signature, Trait
+from opdoctor.knowledge.manifests import built_in_manifests
 from opdoctor.resources import CHECKS
+from opdoctor.toml_files import load
+
+_DEEPEST_USE = 10
+_SEE_THE_LIST = "`opdoctor explain --list` shows them all."
 
 
-@dataclass(frozen=True)
-class RemedyTemplate:
-    """Offered when every `when` and no `unless` holds, and each `{name}` has a value."""
-
-    summary: str
-    scope: Scope
-    when: tuple[str, ...] = ()
-    unless: tuple[str, ...] = ()
-    install: str | None = None  # a key of checks/packages.toml
-    commands: tuple[str, ...] = ()
-    unset: tuple[str, ...] = ()
-    set: Mapping[str, str] = field(default_factory=dict)
-    prepend: Mapping[str, str] = field(default_factory=dict)
-    append: Mapping[str, str] = field(default_factory=dict)
-    link_libraries: bool = False
-    cost: str | None = None
-    inquiry: bool = False
-    verified_when: str | None = None  # the condition under which a trial has passed with it
-    replaces: str | None = None
-    torch_cuda: str | None = None
+def _placed(remedies: Iterable[RemedyTemplate], place: str) -> list[RemedyTemplate]:
+    return [replace(remedy, place=f"{place}[{at}]") for at, remedy in enumerate(remedies)]
 
 
-@dataclass(frozen=True)
-class Cause:
-    id: str
-    title: str
-    consequence: str
-    rank: int
-    confirm: str = "check"  # the opdoctor command that would show it on its machine
-    tell_apart: str | None = None  # from the other candidates, where a log cannot decide
-    remedies: tuple[RemedyTemplate, ...] = ()
+class Catalogue:
+    def __init__(self, files: Mapping[Path, CauseFile]) -> None:
+        """Puts the files together. Raises InputError, which names the file and the key."""
+        self.files = files
+        self.conditions = {k: v for file in files.values() for k, v in file.conditions.items()}
+        self.stand_ins = {k: v for file in files.values() for k, v in file.stand_ins.items()}
+        self._shared: dict[str, list[RemedyTemplate]] = {}
+        self.for_any_cause: list[RemedyTemplate] = []
+        for path, file in files.items():
+            for name, group in file.shared.items():
+                self._shared[name] = _placed(group, f"{path}: shared.{name}")
+        causes: dict[str, Cause] = {}
+        for path, file in files.items():
+            for at, cause in enumerate(file.cause):
+                place = f"{path}: cause[{at}]"
+                if cause.id in causes:
+                    raise InputError(f"{place}.id: there is a cause {cause.id} already")
+                remedies = self._expanded(_placed(cause.remedies, f"{place}.remedies"))
+                signatures = tuple(replace(each, cause=cause.id) for each in cause.signatures)
+                causes[cause.id] = replace(cause, remedies=tuple(remedies), signatures=signatures)
+            self.for_any_cause += self._expanded(
+                _placed(file.for_any_cause, f"{path}: for_any_cause")
+            )
+        self.causes = {name: causes[name] for name in self._in_order()}
+        self._ranks = {name: rank for rank, name in enumerate(self.causes)}
 
+    def _expanded(self, remedies: list[RemedyTemplate], depth: int = 0) -> Iterator[RemedyTemplate]:
+        """Replaces each `use` with the shared remedies that it names."""
+        for remedy in remedies:
+            if remedy.use is None:
+                yield remedy
+                continue
+            check_names([remedy.use], self._shared, "shared group", place=f"{remedy.place}.use")
+            if depth > _DEEPEST_USE:
+                raise InputError(f"{remedy.place}.use: {remedy.use} ends up using itself")
+            for used in self._expanded(self._shared[remedy.use], depth + 1):
+                yield replace(used, unless=(*used.unless, *remedy.unless))
 
-def _frozen(entry: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: tuple(value) if isinstance(value, list) else value for key, value in entry.items()}
+    def _in_order(self) -> list[str]:
+        order: list[str] = []
+        for path, file in self.files.items():
+            for at, cause in enumerate(file.cause):
+                place = f"{path}: cause[{at}].after"
+                check_names(filter(None, [cause.after]), order, "cause", _SEE_THE_LIST, place)
+                order.insert(order.index(cause.after) + 1 if cause.after else len(order), cause.id)
+        return order
 
+    @cached_property
+    def signatures(self) -> tuple[Signature, ...]:
+        return tuple(each for cause in self.causes.values() for each in cause.signatures)
 
-def _remedy(entry: Mapping[str, Any]) -> RemedyTemplate:
-    scope = Scope.ROOT if "install" in entry else Scope(entry["scope"])
-    return RemedyTemplate(**{**_frozen(entry), "scope": scope})
+    def rank(self, cause: str) -> int:
+        """A cause's place in the order of findings. One of another release comes last."""
+        return self._ranks.get(cause, len(self._ranks))
 
+    def has(self, cause: str, trait: Trait) -> bool:
+        return cause in self.causes and trait in self.causes[cause].traits
 
-def _files() -> list[dict[str, Any]]:
-    return [read(f"causes/{path.name}") for path in sorted(CHECKS.glob("causes/*.toml"))]
+    def check_ids(self, ids: Iterable[str], place: str = "") -> None:
+        check_names(ids, self.causes, "cause", _SEE_THE_LIST, place)
+
+    def extended(self, files: Mapping[Path, CauseFile]) -> Catalogue:
+        return Catalogue({**self.files, **files}) if files else self
 
 
 @cache
-def _shared() -> dict[str, Any]:
-    return {name: group for file in _files() for name, group in file.get("shared", {}).items()}
-
-
-def _used(use: str, unless: Iterable[str] = ()) -> list[RemedyTemplate]:
-    return [replace(remedy, unless=(*remedy.unless, *unless)) for remedy in shared_remedies(use)]
-
-
-def _remedies(entries: Iterable[Mapping[str, Any]]) -> tuple[RemedyTemplate, ...]:
-    groups = (_used(**entry) if "use" in entry else [_remedy(entry)] for entry in entries)
-    return tuple(remedy for group in groups for remedy in group)
-
-
-@cache
-def shared_remedies(name: str) -> tuple[RemedyTemplate, ...]:
-    return _remedies(_shared()[name])
-
-
-@cache
-def causes() -> Mapping[str, Cause]:
-    catalogue: dict[str, Cause] = {}
-    for entry in (entry for file in _files() for entry in file["cause"]):
-        if entry["id"] in catalogue:
-            raise ValueError(f"the catalogue lists {entry['id']} twice")
-        remedies = _remedies(entry.get("remedies", ()))
-        fields = {**_frozen(entry), "remedies": remedies, "rank": len(catalogue)}
-        catalogue[entry["id"]] = Cause(**fields)
-    return catalogue
-
-
-def check_cause_ids(ids: Iterable[str]) -> None:
-    check_names(ids, causes(), "cause", "`opdoctor explain --list` shows them all.")
+def built_in() -> Catalogue:
+    """The causes in checks/causes/, and those of the providers that come with opdoctor."""
+    files = {path: load(path, CauseFile) for path in sorted(CHECKS.glob("causes/*.toml"))}
+    return Catalogue({**files, **built_in_manifests()})

@@ -1,12 +1,10 @@
 """Look-ups in checks/distributions.toml. Names are canonical, as in `flash-attn`."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 
-from opdoctor.knowledge.files import read
 from opdoctor.model import versions
+from opdoctor.toml_files import read
 
 PYTORCH_INDEX = "https://download.pytorch.org/whl/"
 _RELEASE = r"\d+(\.\d+)*(\.post\d+)?"
@@ -50,3 +48,14 @@ def build_variables(name: str) -> list[str]:
 
 def conda_name(name: str) -> str:
     return str(_table("conda_names").get(name, name))
+
+
+def owner_of(module: str) -> str | None:
+    """The package that a top-level module belongs to, if its name on the index is known."""
+    return next((v for k, v in _table("by_module").items() if module.startswith(k)), None)
+
+
+def dependency_for(module: str) -> str | None:
+    """The package to install for a missing module. A guess could install a stranger's."""
+    package: str | None = _table("dependencies").get(module)
+    return package

@@ -1,20 +1,18 @@
 """Typed access to checks/logs.toml."""
 
-from __future__ import annotations
-
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection
 from functools import cache
-from typing import Any
 
-from opdoctor.knowledge.files import read
+from msgspec import field
+
+from opdoctor.resources import CHECKS
+from opdoctor.toml_files import Entry, load
 
 
-@dataclass(frozen=True, kw_only=True)
-class Conditional:
+class Conditional(Entry, frozen=True, kw_only=True):
     """Holds if the log has one of the marks in `with_`, if any, and none of those in `without`."""
 
-    with_: tuple[str, ...] = ()
+    with_: tuple[str, ...] = field(default=(), name="with")
     without: tuple[str, ...] = ()
 
     def holds(self, marks: Collection[str]) -> bool:
@@ -22,13 +20,11 @@ class Conditional:
         return has_one and not any(mark in marks for mark in self.without)
 
 
-@dataclass(frozen=True)
-class Guess(Conditional):
+class Guess(Conditional, frozen=True):
     cause: str
 
 
-@dataclass(frozen=True)
-class Symptom(Conditional):
+class Symptom(Conditional, frozen=True):
     means: str
     line: str | None = None
     signal: str | None = None
@@ -46,21 +42,18 @@ class Symptom(Conditional):
         return self.sure and Conditional(with_=self.needs, without=self.doubt).holds(marks)
 
 
-def setting(name: str) -> Any:
-    return read("logs.toml")[name]
-
-
-def _fields(row: Mapping[str, Any]) -> dict[str, Any]:
-    frozen = {key: tuple(value) if isinstance(value, list) else value for key, value in row.items()}
-    return {"with_" if key == "with" else key: value for key, value in frozen.items()}
+class LogPatterns(Entry, frozen=True):
+    soft: str
+    serious: str
+    chatter: str
+    exception: str
+    compiler_error: str
+    exit: tuple[str, ...]
+    marks: dict[str, str]
+    symptoms: tuple[Symptom, ...] = field(name="symptom")  # the more telling first
+    facts: dict[str, tuple[str, ...]]
 
 
 @cache
-def symptoms() -> tuple[Symptom, ...]:
-    """The more telling first."""
-
-    def symptom(row: Mapping[str, Any]) -> Symptom:
-        guesses = tuple(Guess(**_fields(guess)) for guess in row.get("guesses", ()))
-        return Symptom(**{**_fields(row), "guesses": guesses})
-
-    return tuple(map(symptom, setting("symptom")))
+def log_patterns() -> LogPatterns:
+    return load(CHECKS / "logs.toml", LogPatterns)

@@ -1,8 +1,6 @@
 """Look-ups in checks/packages.toml."""
 
-from __future__ import annotations
-
-from opdoctor.knowledge.files import read
+from opdoctor.toml_files import read
 
 
 def manager_of(distributions: list[str]) -> str | None:

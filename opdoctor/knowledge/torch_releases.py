@@ -1,11 +1,9 @@
 """Look-ups in checks/torch.toml."""
 
-from __future__ import annotations
-
 from typing import Any
 
-from opdoctor.knowledge.files import read
 from opdoctor.model import versions
+from opdoctor.toml_files import read
 
 
 def _look_up(table: str, torch: str, column: str) -> Any:

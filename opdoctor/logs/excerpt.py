@@ -2,7 +2,8 @@
 
 import re
 
-from opdoctor.logs.text import clean_lines
+from opdoctor.logs.lines import FRAME
+from opdoctor.logs.stream import cleaned
 from opdoctor.privacy.secrets import shortened
 
 _MOST_LINES = 4
@@ -13,7 +14,12 @@ _ERROR = re.compile(r"\berror\b|\bfatal\b|undefined (reference|symbol)|cannot fi
 _NOISE = re.compile(
     r"^\s+\d* *\| |ninja: build stopped|ld returned \d|^\[\d+/\d+\] |errors? generated"
 )
-_FRAME = re.compile(r'\s*File "(?P<file>.*)", line (?P<line>\d+),? in (?P<function>.*)')
+
+
+def clean_lines(output: str) -> list[str]:
+    """The lines that are not blank, uncoloured and cut: a template error can fill megabytes."""
+    lines = map(str.rstrip, re.split(r"[\r\n]", cleaned(output).decode(errors="ignore")))
+    return [shortened(line, 2000) if len(line) > 2000 else line for line in lines if line]
 
 
 def brief(line: str) -> str:
@@ -28,7 +34,9 @@ def telling_lines(output: str, *, from_compiler: bool) -> list[str]:
     if from_compiler and errors:
         return [brief(line) for line in list(dict.fromkeys(errors))[:_MOST_LINES]]
     if "Traceback (most recent call last):" in lines:
-        last_frame = max((at for at, line in enumerate(lines) if _FRAME.match(line)), default=0)
+        last_frame = max(
+            (at for at, line in enumerate(lines) if FRAME.match(line.lstrip())), default=0
+        )
         message = [line for line in lines[last_frame + 1 :] if not line[0].isspace()]
         return [brief(line) for line in [lines[last_frame], *message[:_MOST_LINES]]]
     return [brief(line) for line in lines[-_MOST_LINES:]]
@@ -40,9 +48,9 @@ def crash_lines(output: str) -> list[str]:
     stack = re.split("Current thread", dump)[-1].split("\n\n")[0]
     frames = [
         f"in {frame['function']} ({frame['file']}:{frame['line']})"
-        for frame in map(_FRAME.match, clean_lines(stack))
-        if frame and not frame["file"].startswith("<frozen")
+        for frame in map(FRAME.search, clean_lines(stack))
+        if frame and frame["file"] and not frame["file"].startswith("<frozen")
     ]
-    theirs = [frame for frame in frames if "/opdoctor/workers/" not in frame]
+    theirs = [frame for frame in frames if not re.search(r"/opdoctor/(\S+/)?workers?/", frame)]
     said = [line for line in clean_lines(before) if "warning" not in line.lower()]
     return [brief(line) for line in (*said[-2:], *(theirs[:_MOST_FRAMES] or frames[:1]))]

@@ -1,7 +1,5 @@
 """What surrounds the words of a log: prefixes, quoted source and traceback frames."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 
@@ -22,7 +20,7 @@ _WHO = (
 _PREFIX = re.compile(f"(?:{'|'.join(_WHEN)})|(?P<who>{'|'.join(_WHO)})")
 _MOST_PREFIXES = 5
 
-_FRAME = re.compile(
+FRAME = re.compile(
     r'File "(?P<file>[^"]*)", line (?P<line>\d+)(?:,? in (?P<function>\S+))?'
     r"|^[\s│|]*(?:File )?(?P<bare>[^\s:]+\.py):(?P<at>\d+)[:,]? in ?(?P<name>[\w<>.]*)"
     r"|^(?P<notebook>\S+\.py) in (?P<call>[\w<>.]+)\("
@@ -56,8 +54,8 @@ def is_quoted_source(line: str, at: int, previous: str) -> bool:
     if _INSIDE_CODE.search(line, 0, at) or re.search(r"\b(raise|except) [\w.(]*$", line[:at]):
         return True
     indent = len(line) - len(line.lstrip())
-    under_a_frame = indent > len(previous) - len(previous.lstrip()) and _FRAME.search(previous)
-    return bool(under_a_frame) and not _FRAME.search(line)
+    under_a_frame = indent > len(previous) - len(previous.lstrip()) and FRAME.search(previous)
+    return bool(under_a_frame) and not FRAME.search(line)
 
 
 def frames_in(before: Sequence[str]) -> list[str]:
@@ -65,7 +63,7 @@ def frames_in(before: Sequence[str]) -> list[str]:
     frames: list[str] = []
     below: list[str] = []
     for line in reversed(before):
-        match = _FRAME.search(line)
+        match = FRAME.search(line)
         if match is None:
             if frames and "Traceback (most recent" in line:
                 break

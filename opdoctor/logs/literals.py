@@ -4,30 +4,37 @@ Python's own engine is far too slow to try hundreds of patterns on a gigabyte, a
 groups or look-arounds. So the one finds where the other need look.
 """
 
-from __future__ import annotations
-
 import importlib
+import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 _PARSER = importlib.import_module("re._parser" if sys.version_info >= (3, 11) else "sre_parse")
 _LONG_ENOUGH, _MOST_SPELLINGS = 16, 24
 _REPEATS = ("MAX_REPEAT", "MIN_REPEAT")
 
+
+class Literal(NamedTuple):
+    text: bytes  # empty for a pattern that requires none, which is then tried on every line
+    any_case: bool = False  # then `text` is in lower case
+
+
 Item = tuple[Any, Any]
-Finder = Callable[[bytes], list[bytes]]  # gives the literals that a block has, in their order
+Finder = Callable[[bytes], list[Literal]]  # gives the literals that a block has, in their order
 
 
-def hyperscan_finder(literals: Sequence[bytes]) -> Finder:
+def hyperscan_finder(literals: Sequence[Literal]) -> Finder:
     import hyperscan
 
-    database = hyperscan.Database()
-    expressions = [b"".join(b"\\x%02x" % byte for byte in literal) for literal in literals]
-    numbers = list(range(len(literals)))
-    database.compile(expressions=expressions, ids=numbers, flags=hyperscan.HS_FLAG_SINGLEMATCH)
+    database, once = hyperscan.Database(), hyperscan.HS_FLAG_SINGLEMATCH
+    database.compile(
+        expressions=[b"".join(b"\\x%02x" % b for b in text) or b"(?s)." for text, _ in literals],
+        ids=list(range(len(literals))),
+        flags=[once | hyperscan.HS_FLAG_CASELESS * any_case for _, any_case in literals],
+    )
 
-    def find(block: bytes) -> list[bytes]:
+    def find(block: bytes) -> list[Literal]:
         found: list[int] = []
         database.scan(block, match_event_handler=lambda number, *_: found.append(number))
         return [literals[number] for number in sorted(found)]
@@ -35,11 +42,19 @@ def hyperscan_finder(literals: Sequence[bytes]) -> Finder:
     return find
 
 
-def finder(literals: Sequence[bytes]) -> Finder:
+def plain_finder(literals: Sequence[Literal]) -> Finder:
+    def find(block: bytes) -> list[Literal]:
+        lower = block.lower()
+        return [each for each in literals if each.text in (lower if each.any_case else block)]
+
+    return find
+
+
+def finder(literals: Sequence[Literal]) -> Finder:
     try:
         return hyperscan_finder(literals)
     except Exception:  # it has no wheel for this system, or refuses this CPU
-        return lambda block: [literal for literal in literals if literal in block]
+        return plain_finder(literals)
 
 
 def _spellings(item: Item) -> list[str] | None:
@@ -49,7 +64,7 @@ def _spellings(item: Item) -> list[str] | None:
         return [chr(argument)]
     if name == "IN" and all(str(kind) == "LITERAL" for kind, _ in argument):
         return [chr(code) for _, code in argument]
-    if name == "SUBPATTERN" and not argument[1]:  # with no flag, such as (?i:...)
+    if name == "SUBPATTERN":
         options = [argument[3]]
     elif name == "BRANCH":
         options = argument[1]
@@ -75,7 +90,7 @@ def _worth(alternatives: list[str]) -> tuple[int, int]:
 
 def _inside(item: Item) -> list[str]:
     name, argument = str(item[0]), item[1]
-    if name == "SUBPATTERN" and not argument[1]:
+    if name == "SUBPATTERN":
         return _required(argument[3])
     if name == "BRANCH":
         branches = [_required(branch) for branch in argument[1]]
@@ -99,8 +114,12 @@ def _required(sequence: Iterable[Item]) -> list[str]:
     return best if _worth(best)[0] else []
 
 
-def literals_of(pattern: str) -> list[bytes]:
+def literals_of(pattern: str) -> list[Literal]:
+    """Texts of which every match has at least one."""
     texts = _required(_PARSER.parse(pattern))
-    if not texts:
-        raise ValueError(f"no plain text is required by {pattern}")
-    return [text.encode() for text in dict.fromkeys(texts)]
+    # Where only a part ignores case, ignoring it everywhere finds a few lines too many at worst.
+    any_case = bool(re.search(r"\(\?[a-zA-Z]*i", pattern))
+    if not texts or (any_case and not "".join(texts).isascii()):
+        return [Literal(b"")]
+    found = (Literal((text.lower() if any_case else text).encode(), any_case) for text in texts)
+    return list(dict.fromkeys(found))

@@ -1,22 +1,25 @@
 """Collects all that the patterns see in a set of logs, with no judgement."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from opdoctor.errors import InputError
-from opdoctor.knowledge.log_reading import Symptom, setting, symptoms
-from opdoctor.knowledge.signatures import Signature, signatures
+from opdoctor.knowledge.catalogue import Catalogue, built_in
+from opdoctor.knowledge.entries import Signature
+from opdoctor.knowledge.log_reading import Symptom, log_patterns
 from opdoctor.logs.lines import frames_in, is_quoted_source
 from opdoctor.logs.scan import FoundText, Scan, Watch
-from opdoctor.logs.stream import STDIN, EmptyLog, blocks
+from opdoctor.logs.stream import STDIN, EmptyLog, blocks, cleaned
+from opdoctor.model.facts import Fact, known, unknown
 from opdoctor.model.log import Line
 from opdoctor.privacy.names import Name, names_from, patterns_for_logs
 from opdoctor.privacy.secrets import shortened
+
+NOT_SAID = unknown("the log does not say")
 
 _LONGEST_LINE = 360
 _MOST_FRAMES = 12
@@ -29,11 +32,17 @@ _SIGNAL_WORDS = {"ill": 4, "abo": 6, "bus": 7, "kil": 9, "seg": 11, "acc": 11}
 
 @dataclass(frozen=True)
 class Match:
+    """A line that shows a signature."""
+
     signature: Signature
     line: Line
     details: Mapping[str, str]
     is_soft: bool  # on a line that only warns
     frames: tuple[str, ...]
+
+    @property
+    def cause(self) -> str:
+        return self.signature.cause
 
 
 @dataclass(frozen=True)
@@ -45,6 +54,8 @@ class Exit:
 
 @dataclass
 class Reading:
+    catalogue: Catalogue = field(default_factory=built_in)
+    more_facts: Mapping[str, Sequence[str]] = field(default_factory=dict)  # providers' patterns
     files: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     matches: list[Match] = field(default_factory=list)
@@ -67,6 +78,11 @@ class Reading:
     def value(self, fact: str) -> str | None:
         return next((value for value, _ in self.found(fact)), None)
 
+    def fact(self, value: object, *names: str) -> Fact[Any]:
+        """Makes a fact of a value that was worked out from these of the log's values."""
+        lines = [line for name in names for _, line in self.found(name)[:1]]
+        return known(value, f"line {lines[0].number} of the log") if value and lines else NOT_SAID
+
     def place(self, line: Line) -> tuple[int, int]:
         return self.files.index(line.file), line.number
 
@@ -85,8 +101,8 @@ def _around(found: FoundText) -> str:
 
 def _is_soft(match: re.Match[str]) -> bool:
     lead = re.sub(r"\S*/\S*|'[^']*'", "", match.string[: match.start()])  # a path has no tone
-    return bool(re.search(setting("soft"), lead)) and not re.search(
-        setting("serious"), match.string
+    return bool(re.search(log_patterns().soft, lead)) and not re.search(
+        log_patterns().serious, match.string
     )
 
 
@@ -163,29 +179,30 @@ class _FileReader:
         self._reading.names += names_from(kind, found.match["value"])
         return True
 
-    def watches(self) -> list[Watch]:
-        reading, message = self._reading, partial(Watch, unless=re.compile(setting("chatter")))
+    def watches_for_causes(self, signatures: Iterable[Signature]) -> list[Watch]:
+        lines = self._reading.symptoms
+        message = partial(Watch, unless=re.compile(log_patterns().chatter))
+        symptoms = log_patterns().symptoms
         return [
-            *(
-                message(s.line, partial(self._signature, s))
-                for s in signatures()
-                if s.only != "trials"
-            ),
-            *(
-                message(s.line, partial(self._message, reading.symptoms[s]))
-                for s in symptoms()
-                if s.line
-            ),
-            message(setting("exception"), self._exception, _MANY),
-            message(setting("compiler_error"), partial(self._message, reading.compiler_errors)),
-            *(Watch(pattern, self._exit, _MANY) for pattern in setting("exit")),
+            *(message(s.line, partial(self._signature, s)) for s in signatures),
+            *(message(s.line, partial(self._message, lines[s])) for s in symptoms if s.line),
+        ]
+
+    def watches(self) -> list[Watch]:
+        reading, message = self._reading, partial(Watch, unless=re.compile(log_patterns().chatter))
+        signatures = (each for each in reading.catalogue.signatures if not each.only_in_trials)
+        return [
+            *self.watches_for_causes(signatures),
+            message(log_patterns().exception, self._exception, _MANY),
+            message(log_patterns().compiler_error, partial(self._message, reading.compiler_errors)),
+            *(Watch(pattern, self._exit, _MANY) for pattern in log_patterns().exit),
             *(
                 Watch(pattern, partial(self._mark, n), 3, n == "progress")
-                for n, pattern in setting("marks").items()
+                for n, pattern in log_patterns().marks.items()
             ),
             *(
                 Watch(pattern, partial(self._fact, name, rank), _MANY if name in _LISTS else 1)
-                for name, patterns in setting("facts").items()
+                for name, patterns in {**log_patterns().facts, **reading.more_facts}.items()
                 for rank, pattern in enumerate(patterns)
             ),
             *(
@@ -195,9 +212,15 @@ class _FileReader:
         ]
 
 
-def read_blocks(logs: Mapping[str, Iterable[bytes]]) -> Reading:
-    """Raises InputError. Among several files, as from Slurm, an empty one is only noted."""
-    reading = Reading()
+def read_output(output: str, catalogue: Catalogue, signatures: Iterable[Signature]) -> Reading:
+    """Reads what a trial printed, as a log is read, but only for what shows a cause."""
+    reading = Reading(catalogue, files=[""])
+    Scan(_FileReader(reading, "").watches_for_causes(signatures)).run([cleaned(output)])
+    return reading
+
+
+def read_blocks(logs: Mapping[str, Iterable[bytes]], reading: Reading) -> Reading:
+    """Reads logs into `reading`. An empty one among several is only noted. Raises InputError."""
     for name, pieces in logs.items():
         try:
             tail = Scan(_FileReader(reading, name).watches()).run(pieces)
@@ -213,10 +236,10 @@ def read_blocks(logs: Mapping[str, Iterable[bytes]]) -> Reading:
     return reading
 
 
-def read_logs(paths: Sequence[str]) -> Reading:
-    """Raises InputError."""
+def read_logs(paths: Sequence[str], reading: Reading) -> Reading:
+    """Reads files into `reading`. Raises InputError."""
     names = {"stdin" if path == STDIN else path: path for path in paths}
     notes: dict[str, list[str]] = {name: [] for name in names}
-    reading = read_blocks({name: blocks(path, notes[name]) for name, path in names.items()})
+    read_blocks({name: blocks(path, notes[name]) for name, path in names.items()}, reading)
     reading.notes += (f"{name}: {note}" for name in names for note in notes[name])
     return reading

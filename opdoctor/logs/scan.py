@@ -1,7 +1,5 @@
 """Streams a log past a set of patterns, in time that is linear in its size."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -9,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from opdoctor.logs.lines import split_prefix
-from opdoctor.logs.literals import finder, literals_of
+from opdoctor.logs.literals import Finder, Literal, finder, literals_of, plain_finder
 
 # A line is seen only this far to either side of a literal, which bounds each pattern's work.
 _REACH = 1000
@@ -20,7 +18,7 @@ _ENOUGH_REFUSED = 128
 
 
 class FoundText:
-    """A match, which can look back for as long as the scan stays in its block."""
+    """What a pattern found. It can look back for as long as the scan stays in its block."""
 
     def __init__(
         self, buffer: bytes, span: tuple[int, int], number: int, who: str, match: re.Match[str]
@@ -89,11 +87,11 @@ def _match(watch: Watch, raw: bytes) -> tuple[str, re.Match[str]] | None:
 
 class Scan:
     def __init__(self, watches: Sequence[Watch]) -> None:
-        self._watchers: dict[bytes, list[Watch]] = {}
+        self._watchers: dict[Literal, list[Watch]] = {}
         for watch in watches:
             for literal in _literals(watch.pattern):
                 self._watchers.setdefault(literal, []).append(watch)
-        self._find = _finder(tuple(self._watchers))
+        self._literals = tuple(self._watchers)
         self._kept: Counter[Watch] = Counter()
         self._refused: Counter[Watch] = Counter()
         self._buffer = b""
@@ -101,12 +99,19 @@ class Scan:
         self._offset = 0  # of its first byte
         self._taken: set[tuple[Watch, int]] = set()
 
+    @cached_property
+    def _quick_find(self) -> Finder:
+        return _finder(self._literals)
+
     def _is_resting(self, watch: Watch) -> bool:
         return self._kept[watch] >= watch.enough or self._refused[watch] >= _ENOUGH_REFUSED
 
-    def _follow(self, watch: Watch, text: bytes, span: tuple[int, int], *, final: bool) -> None:
+    def _follow(
+        self, watch: Watch, literal: Literal, span: tuple[int, int], *, final: bool
+    ) -> None:
         buffer, position, counted, number = self._buffer, span[0], 0, self._first_number
-        while (at := buffer.find(text, position, span[1] + len(text) - 1)) >= 0:
+        text, searched = literal.text, buffer.lower() if literal.any_case else buffer
+        while (at := searched.find(text, position, span[1] + len(text) - 1)) >= 0:
             start, end = _line_around(buffer, at)
             is_cut = end == at + _REACH
             position = max(at + 1, end - _REACH // 2 * is_cut)
@@ -124,13 +129,16 @@ class Scan:
                 return
 
     def _search(self, start: int, end: int, *, final: bool = False) -> None:
-        met = self._find(self._buffer[start : end + _REACH])
+        # Setting up the quick search takes longer than searching a short text without it.
+        is_short = self._offset + len(self._buffer) < _KEPT_BYTES
+        find = plain_finder(self._literals) if is_short else self._quick_find
+        met = find(self._buffer[start : end + _REACH])
         for watch in [watch for watch in self._kept if watch.in_each_block]:
             del self._kept[watch]
-        for text in met:
-            for watch in self._watchers[text]:
+        for literal in met:
+            for watch in self._watchers[literal]:
                 if final or not self._is_resting(watch):
-                    self._follow(watch, text, (start, end), final=final)
+                    self._follow(watch, literal, (start, end), final=final)
 
     def run(self, blocks: Iterable[bytes]) -> list[tuple[int, str]]:
         """Returns the last lines, with their numbers."""

@@ -1,8 +1,5 @@
 """Turns a pasted file into blocks of plain UTF-8, however it was saved."""
 
-from __future__ import annotations
-
-import codecs
 import contextlib
 import gzip
 import io
@@ -11,6 +8,8 @@ import sys
 import zlib
 from collections.abc import Iterator
 from typing import BinaryIO
+
+import webencodings
 
 from opdoctor.errors import InputError
 
@@ -69,15 +68,11 @@ def _raw_blocks(file: BinaryIO, notes: list[str]) -> Iterator[bytes]:
     yield bytes(block)
 
 
-def _encoding(first: bytes) -> str:
-    """Raises InputError for what is not text."""
-    if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and b"\0" in first[:256]:
-        return "utf-16"
-    sample = first.replace(b"\0", b"")[: 1 << 16]
-    text = sample.translate(None, _CONTROLS).decode(errors="ignore")
-    if first.startswith(_OTHER_FORMATS) or len(text.encode()) < (1 - _MOST_ODD) * len(sample):
+def _refuse_binary(raw: bytes, text: str) -> None:
+    """Raises InputError unless most of a file's first block came through as text."""
+    kept = len(text.encode().translate(None, _CONTROLS))
+    if raw.startswith(_OTHER_FORMATS) or kept < (1 - _MOST_ODD) * (len(raw) - raw.count(0)):
         raise InputError("it is binary. Give the job's output as text, or compressed with gzip")
-    return "utf-8"
 
 
 def cleaned(text: str) -> bytes:
@@ -85,7 +80,7 @@ def cleaned(text: str) -> bytes:
         for odd, usual in {**_LOOK_ALIKES, **_INVISIBLE, **_LOST_ESCAPES}.items():
             if odd[0] in text:  # far quicker than a replace() that finds nothing
                 text = text.replace(odd, usual)
-    data = text.encode().translate(None, _CONTROLS)
+    data = text.encode(errors="ignore").translate(None, _CONTROLS)
     if b"\x1b" in data:
         data = _ESCAPE_SEQUENCE.sub(b"", data)
     if b"[0m" in data or b"[m[K" in data or b"[m^[" in data:
@@ -97,16 +92,17 @@ def cleaned(text: str) -> bytes:
 
 def blocks(path: str, notes: list[str], *, as_written: bool = False) -> Iterator[bytes]:
     """Raises InputError, whose message does not name the file."""
-    is_blank, decoder = True, None
+    is_blank, decoder = True, webencodings.IncrementalDecoder("utf-8", "ignore")
     if path == STDIN and sys.stdin is None:
         raise InputError("it is closed")
     try:
         with (
             contextlib.nullcontext(sys.stdin.buffer) if path == STDIN else open(path, "rb") as file
         ):
-            for raw in _raw_blocks(file, notes):
-                decoder = decoder or codecs.getincrementaldecoder(_encoding(raw))("ignore")
-                text = decoder.decode(raw)
+            for number, raw in enumerate(_raw_blocks(file, notes)):
+                text = decoder.decode(raw, final=len(raw) < _BLOCK_BYTES)
+                if number == 0:
+                    _refuse_binary(raw, text)
                 block = text.encode() if as_written else cleaned(text)
                 is_blank = is_blank and not block.strip()
                 yield block

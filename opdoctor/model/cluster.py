@@ -1,7 +1,5 @@
 """The result of `cluster`. Nodes go by their rank, counted from 0."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum

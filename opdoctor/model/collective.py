@@ -1,7 +1,5 @@
 """The record of trying an all_reduce and an all_gather."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 GLOO, NCCL = "gloo", "nccl"

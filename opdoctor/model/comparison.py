@@ -1,8 +1,8 @@
 """The result of `diff`."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
+
+NONE = "none"  # the value of what a machine is known to lack
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """What is already on disk: torch's build folders and compiled extensions."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from enum import Enum
 

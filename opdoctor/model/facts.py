@@ -1,9 +1,7 @@
 """What is known about a machine, and how it is known."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any, Generic, TypeVar
 
@@ -12,6 +10,7 @@ from opdoctor.model.collective import Attempt
 from opdoctor.model.disk import BuildFolder, Shadow
 from opdoctor.model.job import ConfigReading, SwapFolder
 from opdoctor.model.origin import Installer, Origin
+from opdoctor.model.released import DeepSpeed
 
 T = TypeVar("T", covariant=True)
 V = TypeVar("V")
@@ -89,19 +88,6 @@ class Torch:
     @property
     def cpu_only(self) -> bool:
         return not (self.cuda or self.hip or self.xpu)
-
-
-@dataclass(frozen=True)
-class DeepSpeed:
-    version: str
-    path: str
-    # What its installer recorded.
-    recorded_ops: tuple[str, ...] = ()
-    prebuilt_ops: tuple[str, ...] = ()
-    built_for: str | None = None  # an accelerator
-    built_with_torch: str | None = None
-    built_with_cuda: str | None = None
-    accelerator: str | None = None  # its own choice, known once it has been imported
 
 
 @dataclass(frozen=True)
@@ -221,8 +207,8 @@ class Nvidia:
 
 @dataclass(frozen=True)
 class Accelerator:
-    name: str  # DeepSpeed's names, and rocm
-    requested: bool  # by --accelerator or DS_ACCELERATOR, rather than detected
+    name: str  # one of ACCELERATORS
+    requested: bool  # by --accelerator or a provider's variable, rather than detected
 
 
 class ArchOrigin(Enum):
@@ -284,7 +270,7 @@ class Facts:
     swap_folders: Fact[tuple[SwapFolder, ...]] = NOT_PROBED
     pinned_memory: Fact[int] = NOT_PROBED  # bytes that the driver pinned
     locked_memory: Fact[int] = NOT_PROBED  # bytes that mlock took
-    # Of torch, DeepSpeed and each --package, by the name that the request uses.
+    # Of torch and of each package that is examined, by the name that the request uses.
     origins: Fact[Mapping[str, Origin]] = NOT_PROBED
     installer: Fact[Installer] = NOT_PROBED
 
@@ -306,3 +292,13 @@ class Facts:
 
     def variable(self, name: str) -> str | None:
         return (self.environment.value or {}).get(name)
+
+
+def merged(facts: Facts, *later: Facts) -> Facts:
+    """Updates the facts with whatever the later ones have probed."""
+    news = {k: fact for more in later for k, fact in vars(more).items() if fact is not NOT_PROBED}
+    return replace(facts, **news)
+
+
+def import_state(fact: Fact[bool]) -> str:
+    return "imports" if fact.value else "import fails" if fact.is_absent else "not imported"

@@ -3,8 +3,6 @@
 `scontrol` is not in a job's container, and the libraries for this are under the GPL.
 """
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Iterable, Iterator

@@ -1,16 +1,23 @@
 """The job that a config and a model size describe: what it needs, and what was found for it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobFile:
+    """What any config tells. The provider that reads one returns a subclass with the rest."""
+
+    path: str | None = None  # as the user gave it; None for a mapping
+    gpus: int | None = None  # per node
+    nodes: int | None = None
 
 
 @dataclass(frozen=True)
 class NeededOp:
     name: str
     why: str
-    optional: bool = False  # the job goes on without it, where DeepSpeed has none or refuses it
+    optional: bool = False  # the job goes on without it, where its provider has none or refuses it
 
 
 @dataclass(frozen=True)
@@ -51,7 +58,7 @@ class RejectedKey:
 
 @dataclass(frozen=True)
 class ConfigReading:
-    """What the installed DeepSpeed made of the config."""
+    """What the library that reads it made of the config."""
 
     rejected: tuple[RejectedKey, ...] = ()
     ignored: tuple[str, ...] = ()

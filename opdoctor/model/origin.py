@@ -1,7 +1,5 @@
 """Where an installed package came from, and what can install packages beside it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from enum import Enum
 

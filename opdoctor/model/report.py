@@ -1,7 +1,5 @@
 """The result of an examination. Its JSON form is fixed by output.schema.json."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
@@ -9,11 +7,13 @@ from enum import Enum
 from opdoctor.model.facts import Facts
 from opdoctor.model.job import Job
 from opdoctor.model.log import Consequence, Line, LogSummary
-from opdoctor.model.request import Depth
-from opdoctor.model.trial import Installed, Provider, Stage
+from opdoctor.model.released import ProviderName, ReportDepth
+from opdoctor.model.request import Command
+from opdoctor.model.trial import Installed, Stage
 from opdoctor.model.variables import Change
 
 SCHEMA_VERSION = 1
+_NOT_IN_JSON = {"json": False}
 
 
 class Severity(Enum):
@@ -64,9 +64,10 @@ class Remedy:
     variables: tuple[Change, ...] = ()  # what `commands` set
     links: tuple[Link, ...] = ()  # what `commands` link, all in one folder
     harmless: bool = False  # those two are all that it does, so it can be tried
-    replaces: str | None = None  # torch, toolkit or deepspeed; a plan replaces each at most once
+    replaces: str | None = None  # such as torch or toolkit; a plan replaces each at most once
     torch_cuda: str | None = None  # that of the torch that it installs
     builds: bool = False  # so it has to follow the other steps
+    selects_cuda: bool = field(default=False, metadata=_NOT_IN_JSON)  # even with no GPU here
 
     @property
     def only_sets_variables(self) -> bool:
@@ -90,6 +91,12 @@ class Finding:
     candidate: int | None = None  # its place among the causes that the log cannot tell apart
     tell_apart: str | None = None
     confirm: str | None = None  # a command
+    context: tuple[str, ...] = ()  # the lines of evidence that only say where it failed
+
+    @property
+    def gist(self) -> list[str]:
+        """The evidence without its context."""
+        return [line for line in self.evidence if line not in self.context]
 
     def fails(self, *, strict: bool = False) -> bool:
         worst_allowed = Severity.INFO if strict else Severity.WARNING
@@ -104,12 +111,13 @@ class Part:
     reached: Stage
     note: str
     artefact: str | None
+    awaits_device: bool = field(default=False, metadata=_NOT_IN_JSON)
 
 
 @dataclass(frozen=True)
 class Op:
     name: str
-    provider: Provider
+    provider: ProviderName
     installed: Installed
     compatible: bool | None
     reached: Stage
@@ -145,7 +153,7 @@ class FixPlan:
 @dataclass(frozen=True)
 class Report:
     opdoctor_version: str
-    depth: Depth
+    depth: ReportDepth
     facts: Facts
     ops: tuple[Op, ...]
     findings: tuple[Finding, ...]
@@ -154,6 +162,12 @@ class Report:
     strict: bool = False
     plan: FixPlan | None = None
     log: LogSummary | None = None
+    verdict: str = ""  # the word that starts the text report, from rules/verdict.py
+    headings: Mapping[str, str] = field(default_factory=dict, metadata=_NOT_IN_JSON)  # by provider
+
+    @property
+    def command(self) -> Command:
+        return self.depth.command
 
     def with_severity(self, severity: Severity) -> tuple[Finding, ...]:
         """Leaves out those that are waived."""
@@ -172,28 +186,3 @@ class Report:
     def needed(self) -> tuple[Op, ...]:
         """The ops and packages in which a fault is an error."""
         return tuple(op for op in (*self.ops, *self.packages) if op.needed)
-
-    @property
-    def verdict(self) -> str:
-        """The word that starts the text report. docs/json.md lists them."""
-        if self.plan:
-            return "PLAN" if any(step.findings for step in self.plan.steps) else "OK"
-        return self._verdict_on_log(self.log) if self.log else self._verdict_on_ops()
-
-    def _verdict_on_ops(self) -> str:
-        # A build is judged by what it kept, whatever else is wrong with the machine.
-        if self.depth is Depth.BUILD and all(op.ready for op in self.needed):
-            return "OK"
-        if self.failures:
-            return "FAIL"
-        unproven = [op for op in self.needed if not op.compatible]
-        if not unproven or self.depth is Depth.CHECK:  # which fails on them unless it is waived
-            return "OK"
-        return "LIKELY" if all(op.reached is Stage.PREFLIGHT for op in unproven) else "UNPROVEN"
-
-    def _verdict_on_log(self, log: LogSummary) -> str:
-        faults = [finding for finding in self.findings if finding.severity is not Severity.INFO]
-        if log.own_error or not faults:
-            return "NO FAULT"
-        has_rivals = faults[0].candidate and sum(f.candidate is not None for f in faults) > 1
-        return "CAUSE" if faults[0].severity is Severity.ERROR and not has_rivals else "UNSURE"

@@ -1,22 +1,12 @@
 """What the user asked for."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 
 from opdoctor.model.arch import Arch
-from opdoctor.model.facts import DeepSpeed, Facts
-from opdoctor.model.job import NeededOp
-from opdoctor.model.trial import Provider
+from opdoctor.model.job import JobFile, NeededOp
 from opdoctor.model.variables import Change
-from opdoctor.providers.deepspeed.config.model import Config
 
-# What DS_ACCELERATOR accepts, over all releases.
-DEEPSPEED_ACCELERATORS = (
-    *("cpu", "cuda", "xpu", "xpu.external", "npu", "mps", "hpu", "mlu", "sdaa", "supa", "klxpu"),
-)
-ACCELERATORS = (*DEEPSPEED_ACCELERATORS, "rocm")
 MOST_RANKS = 1_000_000
 LONGEST_TIMEOUT = 7 * 24 * 3600
 
@@ -27,52 +17,85 @@ def checked_timeout(seconds: float) -> float:
     return seconds
 
 
+class Command(Enum):
+    REPORT = "report"
+    BUILD = "build"
+    CHECK = "check"  # also for `fix` and `cluster`, which are made of checks
+    EXPLAIN = "log"  # of another machine, so nothing on this one is looked at
+
+
 class Depth(Enum):
+    """How far a report goes. The other commands go as far as their job takes."""
+
     QUICK = "quick"
     DEFAULT = "default"
     DEEP = "deep"
-    BUILD = "build"
-    CHECK = "check"  # as deep, but it compiles only once nothing else stands in the job's way
-    LOG = "log"  # of another machine, so nothing on this one is looked at
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What a request turns out to cover, once the machine's facts are known."""
+
+    implied_ops: tuple[NeededOp, ...] | None = None  # by the job, or by default
+    left_out: tuple[str, ...] = ()  # the providers whose ops are not examined
+    has_jit_ops: bool = False  # some of the examined ops are built by torch as the job starts
+    has_namesakes: bool = False  # two installed providers have ops of the same names
 
 
 @dataclass(frozen=True)
 class Request:
+    command: Command = Command.REPORT
+    ops: tuple[str, ...] = ()  # those named by the user, as OP or PROVIDER/OP
+    provider: str | None = None
     depth: Depth = Depth.DEFAULT
-    ops: tuple[str, ...] = ()  # those named by the user
-    provider: Provider | None = None
+    provider_files: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()
     accelerator: str | None = None
     archs: tuple[Arch, ...] = ()
     no_device: bool = False
     python: str | None = None
     timeout: float | None = None
-    config: Config | None = None
+    config: JobFile | None = None
     params: int | None = None
     gpus: int | None = None  # per node
     nodes: int | None = None
     strict: bool = False
     ignore: tuple[str, ...] = ()  # cause ids
+    settings_file: str | None = None  # the pyproject.toml that added to these
     in_cluster: bool = False  # which tries the collectives itself
     variables: tuple[Change, ...] = ()  # remedies under trial
-    implied_ops: tuple[NeededOp, ...] | None = None  # worked out once the accelerator is known
+    selection: Selection = field(default_factory=Selection)
 
     def time_for(self, default: float) -> float:
         return default if self.timeout is None else self.timeout
 
     @property
+    def implied_ops(self) -> tuple[NeededOp, ...]:
+        return self.selection.implied_ops or ()
+
+    @property
     def selected(self) -> tuple[str, ...] | None:
         """The ops that are examined and needed. None: all are examined, the usual ones needed."""
-        if not self.ops and self.implied_ops is None:
+        if not self.ops and self.selection.implied_ops is None:
             return None
-        return tuple(dict.fromkeys([*self.ops, *(op.name for op in self.implied_ops or ())]))
+        return tuple(dict.fromkeys([*self.ops, *(op.name for op in self.implied_ops)]))
 
-    def examines(self, op: str) -> bool:
-        return self.selected is None or op in self.selected
+    def named_ops_of(self, provider: str) -> list[str]:
+        """The ops that were named together with this provider."""
+        pairs = (op.rpartition("/") for op in self.ops)
+        return [op for owner, _, op in pairs if owner == provider]
+
+    def selected_of(self, provider: str) -> list[str] | None:
+        """The selected ops that were named together with this provider, or with none."""
+        bare = [op for op in self.selected or () if "/" not in op]
+        return None if self.selected is None else [*bare, *self.named_ops_of(provider)]
+
+    def examines(self, provider: str, op: str) -> bool:
+        return (selected := self.selected_of(provider)) is None or op in selected
 
     def is_optional(self, op: str) -> bool:
-        optional = (implied.name for implied in self.implied_ops or () if implied.optional)
-        return op in optional and op not in self.ops
+        optional = (implied.name for implied in self.implied_ops if implied.optional)
+        return op in optional and op not in (named.rpartition("/")[2] for named in self.ops)
 
     @property
     def gpus_asked(self) -> int | None:
@@ -81,13 +104,9 @@ class Request:
 
     @property
     def demands_proof(self) -> bool:
-        return self.depth in (Depth.BUILD, Depth.CHECK)
+        return self.command in (Command.BUILD, Command.CHECK)
 
     @property
     def only_builds(self) -> bool:
-        """Such a machine, as in `docker build`, does not show the job's memory, disks or limits."""
-        return self.no_device or self.depth is Depth.BUILD
-
-    def deepspeed_in(self, facts: Facts) -> DeepSpeed | None:
-        """The DeepSpeed whose ops are examined."""
-        return None if self.provider is Provider.BUNDLED else facts.deepspeed.value
+        """Whether the job runs elsewhere, so that memory, disks and limits here do not count."""
+        return self.no_device or self.command is Command.BUILD

@@ -72,3 +72,12 @@ def short_count(count: int) -> str:
 
 def exact_count(count: int) -> str:
     return short if parse_count(short := short_count(count)) == count else str(count)
+
+
+def capitalised(phrase: str) -> str:
+    return phrase[:1].upper() + phrase[1:]
+
+
+def joined(*pieces: object) -> str:
+    """Joins with commas the pieces that are not empty."""
+    return ", ".join(str(piece) for piece in pieces if piece)

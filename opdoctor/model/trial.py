@@ -1,7 +1,5 @@
 """The record of trying one op."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -10,12 +8,6 @@ from opdoctor.model.disk import Binary, BuildFolder
 from opdoctor.privacy.secrets import shortened
 
 NO_DEVICE = "built, not run: no device"
-
-
-class Provider(Enum):
-    BUNDLED = "bundled"
-    DEEPSPEED = "deepspeed"
-    PACKAGE = "package"  # one named by --package, whose binaries are examined as if they were ops
 
 
 class Stage(Enum):
@@ -39,7 +31,7 @@ class Installed(Enum):
 
 
 class Requirement(Enum):
-    """Something that an op depends on. Rules name the need that a fault takes away."""
+    """Something that an op depends on. A rule names those that a fault takes away."""
 
     PYTHON = auto()
     COMPILER = auto()
@@ -47,13 +39,14 @@ class Requirement(Enum):
     LIBAIO = auto()
     CUDA_ACCELERATOR = auto()
     NVCC = auto()
+    ARCH_LIST = auto()  # its build reads --arch or TORCH_CUDA_ARCH_LIST
     TARGET_ARCHS = auto()  # compiled for exactly Facts.target_archs
     DEVICE = auto()
     TORCH = auto()
     TORCH_BUILD = auto()  # building through torch.utils.cpp_extension
     TORCH_CUDA_BUILD = auto()
-    DEEPSPEED = auto()
-    JIT_ARCHS = auto()  # GPU architectures that DeepSpeed's JIT will take
+    EXTENSION_CACHE = auto()
+    JIT_ARCHS = auto()  # GPU architectures that the provider's JIT will take
 
 
 class Step(Enum):
@@ -80,12 +73,13 @@ class FailureKind(Enum):
     SIGNAL = "signal"
     TIMEOUT = "timeout"
     WRONG_RESULT = "wrong-result"
+    BAD_CHECK = "bad-check"  # the provider's check is at fault, and not the op
 
 
 @dataclass(frozen=True)
 class Failure:
     step: Step
-    ending: FailureKind
+    kind: FailureKind
     output: str
     command: tuple[str, ...] = ()
     activity: str = ""  # what the step was doing, such as "the avx2 variant"
@@ -95,9 +89,14 @@ class Failure:
     libraries: tuple[str, ...] = ()  # those mapped in the worker, as last reported
 
     @property
+    def is_crash(self) -> bool:
+        """Whether an op died, hung or miscounted, as opposed to raising or failing to build."""
+        return self.kind is not FailureKind.ERROR and not self.step.is_build
+
+    @property
     def last_words(self) -> str:
         """One line on how it ended."""
-        if self.ending is FailureKind.TIMEOUT:
+        if self.kind is FailureKind.TIMEOUT:
             return f"no answer within {self.seconds:g} s"
         if self.signal:
             return f"killed by {self.signal}"
@@ -116,10 +115,10 @@ class Rebuild(Enum):
 class Trial:
     """One op, or one part of an op that has several."""
 
-    provider: Provider
+    provider: str
     op: str
     part: str
-    needs: frozenset[Requirement]
+    requires: frozenset[Requirement]
     goal: Stage = Stage.RAN  # reaching this proves it
     reached: Stage = Stage.NONE
     installed: Installed = Installed.NO
@@ -135,21 +134,19 @@ class Trial:
     rebuild: Rebuild = Rebuild.NOT_TRIED
     tied_to_this_cpu: bool = False
     lacks_gpu_support: bool = False  # built without it, only because no GPU is visible here
+    awaits_device: bool = False  # it was loaded, and there was no GPU to run it on
+    stands_in: bool = False  # the job loads a namesake of another provider, where there is one
+    twin: str | None = None  # the provider whose op of this name stands in for this one
+    package: str | None = None  # the installed package that came with it, as in Facts.origins
 
     @property
-    def key(self) -> tuple[Provider, str]:
+    def key(self) -> tuple[str, str]:
         return self.provider, self.op
 
     @property
     def proven(self) -> bool:
         return self.failure is None and self.reached.rank >= self.goal.rank
 
-
-@dataclass(frozen=True)
-class Observations:
-    """Everything that was tried. The failures here belong to no single op."""
-
-    trials: tuple[Trial, ...] = ()
-    torch_import: Failure | None = None
-    deepspeed_import: Failure | None = None
-    canary: Failure | None = None
+    @property
+    def awaits_full_trial(self) -> bool:
+        return self.reached is Stage.PREFLIGHT and not self.failure

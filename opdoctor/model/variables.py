@@ -1,7 +1,5 @@
 """Changes to environment variables, kept as data so that they can be tried as well as printed."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass

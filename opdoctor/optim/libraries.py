@@ -18,8 +18,8 @@ from opdoctor.children.worker import run_worker
 from opdoctor.flows.examine import examine
 from opdoctor.model.arch import Arch
 from opdoctor.model.report import Report
-from opdoctor.model.request import Depth, Request
-from opdoctor.model.trial import Failure, Provider
+from opdoctor.model.request import Command, Request
+from opdoctor.model.trial import Failure
 from opdoctor.probes.toolchain import probe_compiler
 from opdoctor.providers.bundled import recipes
 from opdoctor.providers.bundled.builder import build
@@ -100,11 +100,11 @@ def _obtain(
         return _cached(names, archs) or make()
 
 
-def _examined(depth: Depth, archs: tuple[Arch, ...] = ()) -> Report:
+def _examined(command: Command, archs: tuple[Arch, ...] = ()) -> Report:
     request = Request(
-        depth,
+        command,
         ("cpu_adam",),
-        Provider.BUNDLED,
+        "bundled",
         accelerator="cuda" if archs else "cpu",
         archs=archs,
         no_device=bool(archs),  # a GPU in exclusive mode would refuse a second process
@@ -120,7 +120,7 @@ def _diagnosed(subject: str, report: Report, complaint: str) -> KernelError:
 
 def _kernel_error(complaint: str) -> KernelError:
     subject = "opdoctor.optim has no working CPU kernel on this machine."
-    return _diagnosed(subject, _examined(Depth.CHECK), complaint)
+    return _diagnosed(subject, _examined(Command.CHECK), complaint)
 
 
 def _build_kernel() -> abi.Library:
@@ -165,7 +165,7 @@ def copy_back(arch: Arch) -> abi.Library:
     """Raises KernelError. It has been loaded in a worker, and the caller has yet to run it."""
 
     def make() -> abi.Library:
-        report = _examined(Depth.BUILD, (arch,))
+        report = _examined(Command.BUILD, (arch,))
         if library := _cached((_COPY_BACK,), (arch,)):
             return library
         raise _diagnosed("The CUDA copy-back cannot be built.", report, "It was not kept.")

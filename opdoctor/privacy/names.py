@@ -1,7 +1,5 @@
 """Masks user names, host names and addresses, each with a mask of its own."""
 
-from __future__ import annotations
-
 import contextlib
 import getpass
 import ipaddress
@@ -12,8 +10,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cache
 
-from opdoctor.knowledge.files import read
-from opdoctor.resources import CHECKS
+from opdoctor.resources import CHECKS, PACKAGE
+from opdoctor.toml_files import read
 
 USER, HOST, ADDRESS = "user", "host", "address"
 Name = tuple[str, str]  # one of those three, and the text
@@ -33,7 +31,7 @@ _WHERE_SHOWN = (
     (HOST, rf"\b(?!{_A_WEB_SITE})[a-z]{{3,8}}://(?:[^\s/]{{0,200}}@)?(?P<value>{_NAME})"),
     (HOST, rf"(?<![\w./-])(?P<value>(?:[\w-]{{1,63}}\.){{2,8}}(?:{_TOP_DOMAINS}))(?!\.?[\w(])"),
     (HOST, r"\b(?P<value>ip(?:-\d{1,3}){4})\b"),
-    (HOST, r"""["'](?P<value>[A-Za-z][\w.-]{1,120})["']: \[0[,\]]"""),  # DeepSpeed's world info
+    (HOST, r"""["'](?P<value>[A-Za-z][\w.-]{1,120})["']: \[0[,\]]"""),  # a launcher's world info
 )
 _ADDRESS = re.compile(
     r"(?<![\w.])(?:\d{1,3}\.){3}\d{1,3}(?![\w+-]|\.\w)"
@@ -81,8 +79,11 @@ def _own_names() -> list[Name]:
 @cache
 def _ordinary_words() -> frozenset[str]:
     """The words of opdoctor's own advice, which would be unreadable with one of them masked."""
-    texts = (path.read_text(encoding="utf-8") for path in CHECKS.glob("causes/*.toml"))
-    return frozenset(re.findall(r"[a-z][a-z\d]+", " ".join(texts).lower()))
+    paths = (*CHECKS.glob("causes/*.toml"), *PACKAGE.glob("providers/*/provider.toml"))
+    text = "\n".join(path.read_text(encoding="utf-8") for path in paths)
+    # Signatures quote other programs' output, with its user and host names.
+    advice = re.sub(r"^\[\[cause\.signatures\]\]\n(.+\n)+", "", text, flags=re.M)
+    return frozenset(re.findall(r"[a-z][a-z\d]+", advice.lower()))
 
 
 def _names_in(text: str) -> Iterator[Name]:

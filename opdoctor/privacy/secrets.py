@@ -1,7 +1,5 @@
 """Removes passwords, tokens and keys from text, and shortens text without exposing one."""
 
-from __future__ import annotations
-
 import os
 import re
 from enum import Enum, auto

@@ -1,25 +1,17 @@
-"""The accelerator that the job will use, and the GPU architectures to build for."""
-
-from __future__ import annotations
+"""The accelerator that the job will use."""
 
 import os
-from dataclasses import replace
+from pathlib import Path
 
-from opdoctor.cuda import tables
-from opdoctor.cuda.driver import has_display_device
-from opdoctor.model.arch import Arch, nearest_supported
+from opdoctor.files import names_in, text_of
 from opdoctor.model.facts import (
     Accelerator,
-    ArchOrigin,
     Fact,
     Facts,
     GpuState,
-    TargetArchs,
-    absent,
     known,
-    unknown,
 )
-from opdoctor.model.request import DEEPSPEED_ACCELERATORS, Request
+from opdoctor.model.request import Request
 from opdoctor.model.text import counted
 
 _INTEL_PCI_VENDOR = "0x8086"
@@ -29,6 +21,16 @@ _WHY_NO_CUDA = {
     GpuState.NO_DRIVER: "the NVIDIA GPU has no driver",
     GpuState.DRIVER_ERROR: "the NVIDIA driver does not work",
 }
+
+
+def has_display_device(vendor: str, root: Path = Path("/")) -> bool:
+    """The PCI bus shows a GPU even when no driver is loaded."""
+    bus = root / "sys/bus/pci/devices"
+    return any(
+        text_of(bus / slot / "vendor").strip() == vendor
+        and text_of(bus / slot / "class").startswith("0x03")
+        for slot in names_in(bus)
+    )
 
 
 def _detect(facts: Facts) -> tuple[str, str]:
@@ -50,38 +52,15 @@ def _detect(facts: Facts) -> tuple[str, str]:
     return "cpu", _WHY_NO_CUDA[nvidia.state]
 
 
-def choose_accelerator(facts: Facts, request: Request) -> Fact[Accelerator]:
-    variable = facts.variable("DS_ACCELERATOR")
+def choose_accelerator(facts: Facts, request: Request, variable: str | None) -> Fact[Accelerator]:
+    """`variable` is the one, if any, by which the job names its accelerator."""
     if request.accelerator:
         name, why = request.accelerator, "--accelerator"
-    elif variable in DEEPSPEED_ACCELERATORS:
-        name, why = variable, "$DS_ACCELERATOR"
+    elif variable:
+        name, why = facts.variable(variable) or "", f"${variable}"
     else:
         name, why = _detect(facts)
         return known(Accelerator(name, requested=False), why)
     if name == "cuda" and facts.torch.value and facts.torch.value.hip:
         name, why = "rocm", f"{why} says cuda, which means ROCm for this torch"
     return known(Accelerator(name, requested=True), why)
-
-
-def choose_archs(facts: Facts, request: Request) -> Fact[TargetArchs]:
-    def chosen(archs: tuple[Arch, ...], origin: ArchOrigin) -> Fact[TargetArchs]:
-        return known(TargetArchs(archs, origin), origin.value)
-
-    if request.archs:
-        return chosen(request.archs, ArchOrigin.OPTION)
-    variable = facts.variable("TORCH_CUDA_ARCH_LIST")
-    if variable and variable != "native":
-        try:
-            return chosen(tables.parse_arch_list(variable), ArchOrigin.VARIABLE)
-        except ValueError as error:
-            return absent(f"TORCH_CUDA_ARCH_LIST cannot be read: {error}")
-
-    supported = facts.toolkit.archs if facts.toolkit else ()
-    if facts.nvidia.value and (gpus := facts.nvidia.value.capabilities):
-        archs = {nearest_supported(gpu, supported) for gpu in gpus}
-        return chosen(tuple(sorted(archs)), ArchOrigin.GPUS)
-    defaults = [arch for arch in tables.default_archs() if arch in supported] or supported[-1:]
-    if not defaults:
-        return unknown("there is no GPU, and no nvcc that lists its architectures")
-    return chosen((*defaults[:-1], replace(defaults[-1], ptx=True)), ArchOrigin.DEFAULT)

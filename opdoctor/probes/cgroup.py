@@ -1,7 +1,5 @@
 """The tightest cgroup limits on this process, under cgroup v1 or v2."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterator

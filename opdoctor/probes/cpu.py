@@ -1,7 +1,5 @@
 """The CPU and the vector instructions that ops can use on it."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Iterable

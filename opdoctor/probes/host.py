@@ -1,11 +1,9 @@
 """Where we are: the system, and the container or scheduler around it."""
 
-from __future__ import annotations
-
 import os
 import platform
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import distro
@@ -20,15 +18,19 @@ _VARIABLES = frozenset(
     CC CXX CFLAGS CXXFLAGS CPPFLAGS LDFLAGS CPATH CPLUS_INCLUDE_PATH LIBRARY_PATH LD_LIBRARY_PATH
     LD_PRELOAD PATH TMPDIR XDG_CACHE_HOME PYTHONPATH PYTHONHOME VIRTUAL_ENV CONDA_PREFIX MAX_JOBS
     CUDA_HOME CUDA_PATH CUDA_VISIBLE_DEVICES NVIDIA_VISIBLE_DEVICES HIP_VISIBLE_DEVICES ROCM_HOME
-    PYTORCH_NVCC NVCC_PREPEND_FLAGS NVCC_APPEND_FLAGS NVCC_CCBIN TORCH_CUDA_ARCH_LIST CUTLASS_PATH
-    TORCH_EXTENSIONS_DIR DS_ACCELERATOR DS_SKIP_CUDA_CHECK OMP_NUM_THREADS MKL_THREADING_LAYER
+    PYTORCH_NVCC NVCC_PREPEND_FLAGS NVCC_APPEND_FLAGS NVCC_CCBIN TORCH_CUDA_ARCH_LIST
+    TORCH_EXTENSIONS_DIR OMP_NUM_THREADS MKL_THREADING_LAYER
     GLOO_SOCKET_IFNAME NCCL_SOCKET_IFNAME NCCL_P2P_DISABLE NCCL_IB_DISABLE
-    """.split()  # noqa: SIM905
+    """.split()
 )
 
 
-def probe_environment(environment: Mapping[str, str]) -> Fact[Mapping[str, str]]:
-    chosen = {name: environment[name] for name in sorted(_VARIABLES) if name in environment}
+def probe_environment(
+    environment: Mapping[str, str], more: Iterable[str]
+) -> Fact[Mapping[str, str]]:
+    chosen = {
+        name: environment[name] for name in sorted(_VARIABLES.union(more)) if name in environment
+    }
     return known(chosen, "the variables that bear on ops")
 
 

@@ -1,7 +1,5 @@
 """Finds the program that can install packages into the examined environment."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

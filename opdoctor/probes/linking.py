@@ -1,7 +1,5 @@
 """Facts that only a real compile and link can establish."""
 
-from __future__ import annotations
-
 import re
 
 from opdoctor.children.supervisor import Supervisor

@@ -1,7 +1,5 @@
 """RAM, shared memory and resource limits."""
 
-from __future__ import annotations
-
 import shutil
 import sys
 

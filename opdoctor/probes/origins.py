@@ -1,7 +1,5 @@
 """Reads what installers recorded about where a package came from."""
 
-from __future__ import annotations
-
 import json
 import os
 import re
@@ -90,6 +88,13 @@ def origin_of(
     if record.suffix == ".egg-info":  # from `setup.py install`
         return replace(origin, source=Source.UNRECORDED, location=str(record.parent))
     return origin
+
+
+def installed_origin(name: str, python: Python, environment: Mapping[str, str]) -> Origin | None:
+    """The origin of the first installed package of that name."""
+    records = (record for site in python.site_dirs for record in records_in(site))
+    found = next((record for record in records if record[0] == canonicalize_name(name)), None)
+    return origin_of(*found, python, environment) if found else None
 
 
 def origin_of_folder(

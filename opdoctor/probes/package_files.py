@@ -1,7 +1,5 @@
 """Finds the compiled files of an installed package."""
 
-from __future__ import annotations
-
 import csv
 import difflib
 import os

@@ -1,14 +1,14 @@
 """The interpreter to examine, and what its files tell without importing anything."""
 
-from __future__ import annotations
-
 import json
 import os
 import re
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+
+from packaging.utils import canonicalize_name
 
 from opdoctor.children.supervisor import Supervisor
 from opdoctor.children.tasks import Deadline
@@ -18,10 +18,7 @@ from opdoctor.model.facts import Fact, Python, absent, known, unknown
 from opdoctor.probes.origins import records_in
 from opdoctor.resources import WORKERS
 
-_LOCATED = ("torch", "deepspeed")
-_VERSIONED = frozenset(
-    ("accelerate", "cuda-toolkit", "deepspeed", "ninja", "numpy", "pip", "pydantic", "setuptools")
-) | {"torch", "transformers", "triton"}
+_VERSIONED = "accelerate cuda-toolkit ninja numpy pip pydantic setuptools torch transformers triton"
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,7 @@ class Choice:
 @dataclass(frozen=True)
 class Interpreter:
     python: Fact[Python]
-    folders: Mapping[str, str] = field(default_factory=dict)  # of the packages in _LOCATED
+    folders: Mapping[str, str] = field(default_factory=dict)  # of the modules that were asked for
 
 
 def _python_in(prefix: str) -> str | None:
@@ -66,9 +63,11 @@ def choose_python(option: str | None, environment: Mapping[str, str]) -> Choice:
     return Choice(sys.executable, "opdoctor's own interpreter")
 
 
-def probe_interpreter(supervisor: Supervisor, choice: Choice, deadline: Deadline) -> Interpreter:
+def probe_interpreter(
+    supervisor: Supervisor, choice: Choice, modules: Iterable[str], deadline: Deadline
+) -> Interpreter:
     script = str(WORKERS / "describe_python.py")
-    outcome = supervisor.run((choice.executable, "-B", script, *_LOCATED), deadline)
+    outcome = supervisor.run((choice.executable, "-B", script, *modules), deadline)
     line = re.search(r"^opdoctor-python (\{.*\})\r?$", outcome.output, re.M)
     if not line:
         why = "it did not answer as Python does" if outcome.ok else outcome.complaint
@@ -96,11 +95,12 @@ def probe_headers(python: Python, environment: Mapping[str, str]) -> Fact[str]:
     return absent(f"there is no Python.h in {python.include_dir}")
 
 
-def probe_packages(python: Python) -> Fact[Mapping[str, str]]:
+def probe_packages(python: Python, more: Iterable[str]) -> Fact[Mapping[str, str]]:
     if not python.site_dirs:
         return unknown("the interpreter has no package folders")
     found: dict[str, str] = {}
+    wanted = {*_VERSIONED.split(), *map(canonicalize_name, more)}
     for name, version, _ in (record for site in python.site_dirs for record in records_in(site)):
-        if name in _VERSIONED:
+        if name in wanted:
             found.setdefault(name, version)
     return known(dict(sorted(found.items())), "package metadata")

@@ -1,7 +1,5 @@
 """Reads a generated Python file, such as torch/version.py, without running it."""
 
-from __future__ import annotations
-
 import ast
 import contextlib
 from typing import Any

@@ -1,7 +1,5 @@
 """Libraries that LD_LIBRARY_PATH offers in place of those in torch's own wheels."""
 
-from __future__ import annotations
-
 import glob
 import os
 import re

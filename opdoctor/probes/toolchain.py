@@ -1,7 +1,5 @@
 """The compilers and ninja, found as torch finds them."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

@@ -1,7 +1,5 @@
 """What torch's files say about its build."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

@@ -1,66 +1,48 @@
 """Turns a cause's remedy templates into commands for this machine."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from types import ModuleType
+from dataclasses import dataclass, replace
 
-from opdoctor.cuda import file_remedies, release_remedies
 from opdoctor.knowledge import packages
-from opdoctor.knowledge.catalogue import RemedyTemplate, causes, shared_remedies
-from opdoctor.model.report import Kind, Remedy
+from opdoctor.knowledge.catalogue import Catalogue
+from opdoctor.knowledge.entries import PLACEHOLDER, RemedyTemplate
+from opdoctor.model.facts import Facts
+from opdoctor.model.report import Finding, Kind, Link, Remedy, Scope
+from opdoctor.model.request import Request
 from opdoctor.model.variables import Action, Change
-from opdoctor.remedies import (
-    already_here,
-    commands,
-    folders,
-    from_logs,
-    invocations,
-    job_values,
-    reinstalling,
-    shell,
-    windows,
-)
-from opdoctor.remedies import op_values as rebuilding
-from opdoctor.remedies.conditions import CONDITIONS, POSSIBLE_IN_A_LOG
-from opdoctor.remedies.situation import NoSafeCommand, Situation, Value
+from opdoctor.remedies import commands, shell, windows
+from opdoctor.remedies.situation import NoSafeCommand, Situation
+from opdoctor.remedies.vocabulary import Vocabulary
 
-
-def _by_name(*modules: ModuleType) -> dict[str, Value]:
-    return {value.__name__: value for module in modules for value in module.VALUES}
-
-
-_FROM_FACTS = _by_name(
-    commands, release_remedies, invocations, job_values, rebuilding, reinstalling
-)
-# The others look at this machine's files, which have nothing to do with a pasted log.
-VALUES = {**_FROM_FACTS, **_by_name(file_remedies, folders, already_here)}
-LOG_VALUES = {**_FROM_FACTS, **_by_name(from_logs)}
-_BUILDING = ("{opdoctor_build}", "{rebuild_deepspeed}", "{rebuild_package}")
-PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z_]+)\}")
+# A log seldom shows whether it comes from a container, so those remedies are offered too.
+_POSSIBLE_IN_A_LOG = ("docker", "container")
 
 
 class _NotHere(Exception):
     """The remedy needs something that this machine does not have."""
 
 
-def _value(name: str, here: Situation) -> str | None:
-    function = (LOG_VALUES if here.is_log else VALUES).get(name)
-    return function(here) if function else None
-
-
 class _Filler:
     """Fills in the placeholders of one remedy, and collects the notes that their values carry."""
 
-    def __init__(self, here: Situation) -> None:
-        self._here = here
+    def __init__(self, here: Situation, vocabulary: Vocabulary, gap: str) -> None:
+        """`gap` is the form in which a value that the finding lacks is named."""
+        self._here, self._vocabulary, self._gap = here, vocabulary, gap
         self.notes: list[str] = []
+        self.has_gaps = False  # the matching line did not have one of the signatures' groups
 
     def __call__(self, template: str, quote: Callable[[str], str] = str) -> str:
         def value(placeholder: re.Match[str]) -> str:
-            found = _value(placeholder[1], self._here)
+            name, details = placeholder[1], self._here.finding.details
+            if name in self._here.cause.own_placeholders:
+                self.has_gaps |= name not in details
+                return (
+                    quote(details[name])
+                    if name in details
+                    else self._gap.format(name.replace("_", " "))
+                )
+            found = self._vocabulary.value(name, self._here)
             if found is None:
                 raise _NotHere
             if isinstance(found, shell.Words) and found.note:
@@ -83,19 +65,11 @@ def _install_command(package: str, here: Situation, notes: list[str]) -> str:
 
 
 def _changes(template: RemedyTemplate, fill: _Filler) -> tuple[Change, ...]:
-    values = {
-        Action.SET: template.set,
-        Action.PREPEND: template.prepend,
-        Action.APPEND: template.append,
-    }
-    return (
-        *(Change(Action.UNSET, name) for name in template.unset),
-        *(
-            Change(action, name, fill(value))
-            for action, variables in values.items()
-            for name, value in variables.items()
-        ),
-    )
+    changes = [Change(Action.UNSET, name) for name in template.unset]
+    for action in (Action.SET, Action.PREPEND, Action.APPEND):
+        values = getattr(template, action.value).items()
+        changes += (Change(action, name, fill(value)) for name, value in values)
+    return tuple(changes)
 
 
 def _check_the_installer(lines: Sequence[str], here: Situation, notes: list[str]) -> None:
@@ -109,55 +83,8 @@ def _check_the_installer(lines: Sequence[str], here: Situation, notes: list[str]
         notes.append("If uv made this environment it has no pip: use `uv pip` in its place")
 
 
-def _with_commands(remedy: Remedy, template: RemedyTemplate, here: Situation) -> Remedy:
-    links = file_remedies.library_links(here) if template.link_libraries and not here.is_log else ()
-    if template.link_libraries and not links:
-        raise _NotHere
-    fill = _Filler(here)
-    installs = [_install_command(template.install, here, fill.notes)] if template.install else []
-    quote = shell.quote_for_elsewhere if here.is_log else shell.quote
-    own_lines = [fill(command, quote) for command in (*installs, *template.commands)]
-    changes = _changes(template, fill)
-    lines = (*own_lines, *shell.make_links(links), *(shell.line_for(c, quote) for c in changes))
-    _check_the_installer(lines, here, fill.notes)
-    return replace(
-        remedy,
-        summary=". ".join([remedy.summary, *fill.notes]),
-        commands=lines,
-        variables=changes,
-        links=links,
-        harmless=bool(changes) and not own_lines,
-    )
-
-
-def _filled(template: RemedyTemplate, here: Situation) -> Remedy:
-    kind = Kind.INQUIRY if template.inquiry else Kind.WORKAROUND if template.cost else Kind.FIX
-    verified = bool(template.verified_when and CONDITIONS[template.verified_when](here))
-    in_words = Remedy(
-        _Filler(here)(template.summary),
-        template.scope,
-        verified=verified,
-        outcome="The collective passed with it." if verified else None,
-        kind=kind,
-        cost=template.cost,
-        replaces=template.replaces,
-        torch_cuda=_value(template.torch_cuda, here) if template.torch_cuda else None,
-        builds=any(value in command for value in _BUILDING for command in template.commands),
-    )
-    try:
-        return _with_commands(in_words, template, here)
-    except NoSafeCommand as instead:
-        return replace(in_words, summary=f"{in_words.summary}. {instead}")
-
-
-def _for_each_package(template: RemedyTemplate, here: Situation) -> Remedy:
-    """One finding can concern several packages, each of which came from a place of its own."""
-    details = here.finding.details
-    names = details.get("ops", "").split() if details.get("provider") == "package" else []
-    findings = [replace(here.finding, details={**details, "ops": name}) for name in names]
-    first, *others = (
-        _filled(template, replace(here, finding=f)) for f in findings or [here.finding]
-    )
+def _joined(first: Remedy, *others: Remedy) -> Remedy:
+    """Makes one remedy of the same remedy for several packages."""
     if not others:
         return first
     sentences = (s for remedy in (first, *others) for s in remedy.summary.split(". "))
@@ -166,22 +93,85 @@ def _for_each_package(template: RemedyTemplate, here: Situation) -> Remedy:
     return replace(first, summary=summary, commands=(*first.commands, *added))
 
 
-def _remedy(template: RemedyTemplate, here: Situation) -> Remedy | None:
-    on_windows = CONDITIONS["windows"](here)
-    # A log seldom shows whether it comes from a container, so those remedies are offered too.
-    assumed = POSSIBLE_IN_A_LOG if here.is_log and not on_windows else ()
-    applies = all(name in assumed or CONDITIONS[name](here) for name in template.when)
-    if not applies or any(CONDITIONS[name](here) for name in template.unless):
-        return None
-    try:
-        remedy = _for_each_package(template, here)
-    except _NotHere:
-        return None
-    return windows.for_windows(remedy) if on_windows else remedy
+@dataclass(frozen=True)
+class Adviser:
+    catalogue: Catalogue
+    vocabulary: Vocabulary
+    library_links: Callable[[Situation], tuple[Link, ...]]
 
+    def _holds(self, name: str, here: Situation) -> bool:
+        wanted, details = self.catalogue.conditions[name].details, here.finding.details
+        if not wanted:
+            return bool(self.vocabulary.conditions[name](here))
+        return all(key in details and value in ("*", details[key]) for key, value in wanted.items())
 
-def remedies_for(here: Situation) -> tuple[Remedy, ...]:
-    """Alternatives, in the catalogue's order of preference."""
-    templates = (*causes()[here.finding.id].remedies, *shared_remedies("whatever-the-cause"))
-    remedies = (_remedy(template, here) for template in templates)
-    return tuple(dict.fromkeys(remedy for remedy in remedies if remedy))
+    def _with_commands(self, remedy: Remedy, template: RemedyTemplate, here: Situation) -> Remedy:
+        links = self.library_links(here) if template.link_libraries and not here.is_log else ()
+        if template.link_libraries and not links:
+            raise _NotHere
+        fill = _Filler(here, self.vocabulary, "<{}>")
+        installs = (
+            [_install_command(template.install, here, fill.notes)] if template.install else []
+        )
+        quote = shell.quote_for_elsewhere if here.is_log else shell.quote
+        own_lines = [fill(command, quote) for command in (*installs, *template.commands)]
+        changes = _changes(template, fill)
+        lines = (*own_lines, *shell.make_links(links), *(shell.line_for(c, quote) for c in changes))
+        if fill.has_gaps:
+            raise NoSafeCommand(f"Fill in and run `{'; '.join(lines)}`")
+        _check_the_installer(lines, here, fill.notes)
+        return replace(
+            remedy,
+            summary=". ".join([remedy.summary, *fill.notes]),
+            commands=lines,
+            variables=changes,
+            links=links,
+            harmless=bool(changes) and not own_lines,
+        )
+
+    def _filled(self, template: RemedyTemplate, here: Situation) -> Remedy:
+        kind = Kind.INQUIRY if template.inquiry else Kind.WORKAROUND if template.cost else Kind.FIX
+        verified = bool(template.verified_when and self._holds(template.verified_when, here))
+        in_words = Remedy(
+            _Filler(here, self.vocabulary, "the {}")(template.summary),
+            template.scope or Scope.ROOT,
+            verified=verified,
+            outcome="The collective passed with it." if verified else None,
+            kind=kind,
+            cost=template.cost,
+            replaces=template.replaces,
+            torch_cuda=template.torch_cuda and self.vocabulary.value(template.torch_cuda, here),
+            builds=template.builds,
+            selects_cuda=template.selects_cuda,
+        )
+        try:
+            return self._with_commands(in_words, template, here)
+        except NoSafeCommand as instead:
+            return replace(in_words, summary=f"{in_words.summary}. {instead}")
+
+    def _remedy(self, template: RemedyTemplate, here: Situation) -> Remedy | None:
+        on_windows, details = self._holds("windows", here), here.finding.details
+        assumed = _POSSIBLE_IN_A_LOG if here.is_log and not on_windows else ()
+        applies = all(name in assumed or self._holds(name, here) for name in template.when)
+        if not applies or any(self._holds(name, here) for name in template.unless):
+            return None
+        # One finding can concern several packages, each of which came from a place of its own.
+        names = details.get("package", "").split()
+        findings = [replace(here.finding, details={**details, "package": name}) for name in names]
+        each = (replace(here, finding=finding) for finding in findings or [here.finding])
+        try:
+            remedy = _joined(*(self._filled(template, one) for one in each))
+        except _NotHere:
+            return None
+        return windows.for_windows(remedy) if on_windows else remedy
+
+    def remedies_for(self, finding: Finding, facts: Facts, request: Request) -> tuple[Remedy, ...]:
+        """The alternatives for a finding, in the catalogue's order of preference."""
+        cause = self.catalogue.causes[finding.id]
+        # The advice for logs is general, so it also serves where nothing more exact applies.
+        for knows_little in ("elsewhere" in finding.details, True):
+            here = Situation(facts, request, finding, cause, knows_little)
+            if remedies := [r for t in cause.remedies if (r := self._remedy(t, here))]:
+                break
+        remedies += filter(None, (self._remedy(t, here) for t in self.catalogue.for_any_cause))
+        return tuple(dict.fromkeys(remedies))

@@ -1,11 +1,10 @@
 """Values for remedies: what is already on this machine, so that nothing need be installed."""
 
-from __future__ import annotations
-
 import glob
 import os
 import pkgutil
 import re
+import shutil
 import sys
 import sysconfig
 
@@ -15,7 +14,7 @@ from opdoctor.knowledge import torch_releases
 from opdoctor.model import versions
 from opdoctor.model.facts import Compiler
 from opdoctor.model.text import listed
-from opdoctor.remedies.situation import NoSafeCommand, Situation, Value
+from opdoctor.remedies.situation import NoSafeCommand, Situation
 
 
 def _other_compiler(here: Situation) -> Compiler | None:
@@ -123,17 +122,17 @@ def pythonpath_without_culprit(here: Situation) -> str | None:
     python, details = here.facts.python.value, here.finding.details
     folders = search_path(here.facts.environment.value or {}, "PYTHONPATH")
     evidence = "\n".join(here.finding.evidence)
-    kept = []
+    kept, examined = [], {"torch", *(here.facts.origins.value or ())}
     for folder in folders:
         others = (s for s in (python.site_dirs if python else ()) if not same_folder(s, folder))
         own, elsewhere = _modules_in(folder), set().union(*map(_modules_in, others))
         named = re.findall(
             re.escape(os.path.join(os.path.abspath(folder), "")) + r"(\w+)", evidence
         )
-        at_fault = {details.get("module", "").partition(".")[0], *named} - {"torch", "deepspeed"}
+        at_fault = {details.get("module", "").partition(".")[0], *named} - examined
         hiding = sorted(at_fault & own & elsewhere)
-        # Another torch or DeepSpeed is not the one that the job was meant to use.
-        if hiding and (lost := sorted(own - (elsewhere - {"torch", "deepspeed"}))):
+        # Another copy of an examined package is not the one that the job was meant to use.
+        if hiding and (lost := sorted(own - (elsewhere - examined))):
             raise NoSafeCommand(
                 f"Its folder also supplies {listed(lost[:3])}, so keep that on the path, and move "
                 f"{listed(hiding)} out of {folder}"
@@ -160,14 +159,8 @@ def environment_ninja_folder(here: Situation) -> str | None:
 
 def own_ninja_folder(here: Situation) -> str | None:
     # The end of PATH is no use while a broken ninja comes earlier.
-    if environment_ninja_folder(here) or "not on PATH" not in here.facts.ninja.source:
+    is_on_path = shutil.which("ninja", path=here.facts.variable("PATH") or os.defpath)
+    if environment_ninja_folder(here) or is_on_path:
         return None
     folders = [f"{prefix}/bin" for prefix in _prefixes(here)]
     return folder_with("ninja", [*folders, "/usr/bin", sysconfig.get_path("scripts")])
-
-
-VALUES: tuple[Value, ...] = (
-    *(other_cxx, other_cc, path_without_libcuda, path_without_shadows, compilers_libstdcxx),
-    *(libaio_headers, libaio_library, other_python_headers, pythonpath_without_culprit),
-    *(environment_ninja_folder, own_ninja_folder, compiler_alone, compiler_line),
-)

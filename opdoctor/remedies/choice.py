@@ -1,7 +1,5 @@
 """Chooses one remedy for each finding, so that no two undo each other."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 

@@ -1,14 +1,12 @@
 """Values for remedies: the programs and package names to use in this environment."""
 
-from __future__ import annotations
-
 import os
 import shutil
 
 from opdoctor.model import versions
 from opdoctor.model.origin import Installer
 from opdoctor.remedies.shell import Words, words
-from opdoctor.remedies.situation import Situation, Value
+from opdoctor.remedies.situation import Situation
 
 
 def sudo(here: Situation) -> str:
@@ -92,10 +90,3 @@ def compiler_major(here: Situation) -> str | None:
 def max_gcc(here: Situation) -> str | None:
     toolkit = here.facts.toolkit
     return str(toolkit.max_gcc) if toolkit and toolkit.max_gcc else None
-
-
-VALUES: tuple[Value, ...] = (
-    *(sudo, pip_install, pip_check, conda, conda_install, conda_gxx, conda_triple),
-    higher_open_files,
-    *(python_version, python_digits, python_prefix, compiler_major, max_gcc),
-)

@@ -1,14 +1,12 @@
 """Values for remedies: folders for the user to build or install in."""
 
-from __future__ import annotations
-
 import getpass
 import itertools
 import os
 import re
 
 from opdoctor.files import home_folder
-from opdoctor.remedies.situation import Situation, Value
+from opdoctor.remedies.situation import Situation
 
 
 def _unused(path: str) -> str:
@@ -56,9 +54,13 @@ def clean_cache(here: Situation) -> str | None:
     return _unused(f"{cache.path}-clean")
 
 
-def tools_prefix(here: Situation) -> str:
-    """For a conda environment of its own, which `conda create` would otherwise overwrite."""
-    return _unused(in_home(here, f".local/opt/{here.finding.id.partition('-')[0]}"))
+def compiler_prefix(here: Situation) -> str:
+    """A place for a new conda environment. `conda create` would overwrite one that exists."""
+    return _unused(in_home(here, ".local/opt/compiler"))
+
+
+def libaio_prefix(here: Situation) -> str:
+    return _unused(in_home(here, ".local/opt/libaio"))
 
 
 def new_wrapper(here: Situation) -> str:
@@ -67,14 +69,3 @@ def new_wrapper(here: Situation) -> str:
 
 def wrapper_folder(here: Situation) -> str:
     return os.path.dirname(new_wrapper(here))
-
-
-VALUES: tuple[Value, ...] = (
-    writable_temp,
-    spare_folder,
-    spare_cache,
-    clean_cache,
-    tools_prefix,
-    new_wrapper,
-    wrapper_folder,
-)

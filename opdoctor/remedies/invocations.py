@@ -1,7 +1,5 @@
 """Values for remedies: command lines of opdoctor itself."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import sys
@@ -11,18 +9,10 @@ from dataclasses import replace
 
 from opdoctor.model.arch import arch_list
 from opdoctor.model.facts import Facts
-from opdoctor.model.request import LONGEST_TIMEOUT, Depth, Request
+from opdoctor.model.request import LONGEST_TIMEOUT, Command, Depth, Request
 from opdoctor.model.text import exact_count
-from opdoctor.model.trial import Provider
 from opdoctor.remedies.shell import Words, words
-from opdoctor.remedies.situation import Situation, Value
-
-_COMMANDS = {
-    Depth.QUICK: ("report", "--quick"),
-    Depth.DEEP: ("report", "--deep"),
-    Depth.BUILD: ("build",),
-    Depth.CHECK: ("check",),
-}
+from opdoctor.remedies.situation import Situation
 
 
 def _program(facts: Facts) -> Words:
@@ -43,17 +33,16 @@ def _options(options: Mapping[str, object]) -> list[str]:
 
 def command_for(facts: Facts, request: Request) -> str:
     """The command line that makes this request. Every option comes from here, and so comes once."""
-    python, is_check = facts.python.value, request.depth is Depth.CHECK
+    python = facts.python.value
     ops = [word for op in request.ops for word in ("--op", op)]
-    if request.depth is Depth.BUILD:
+    if request.command is Command.BUILD:
         ops = list(request.ops) if request.ops or request.config else ["--all"]
-    is_implied = is_check and request.provider is Provider.DEEPSPEED
     options = {
         "--config": request.config and request.config.path,
         "--params": request.params and exact_count(request.params),
         "--gpus": request.gpus,
         "--nodes": request.nodes,
-        "--provider": None if is_implied else request.provider and request.provider.value,
+        "--provider": request.provider,
         "--accelerator": request.accelerator,
         "--arch": arch_list(request.archs),
         "--timeout": request.timeout and f"{request.timeout:g}",
@@ -61,9 +50,11 @@ def command_for(facts: Facts, request: Request) -> str:
     flags = {"--no-device": request.no_device, "--strict": request.strict}
     return words(
         _program(facts),
-        *_COMMANDS.get(request.depth, ("report",)),
+        "report" if request.command is Command.EXPLAIN else request.command.value,
+        *(() if request.depth is Depth.DEFAULT else (f"--{request.depth.value}",)),
         *ops,
         *(word for package in request.packages for word in ("--package", package)),
+        *(word for file in request.provider_files for word in _options({"--provider-file": file})),
         *_options(options),
         *(flag for flag, is_set in flags.items() if is_set),
         *(word for cause in dict.fromkeys(request.ignore) for word in ("--ignore", cause)),
@@ -89,31 +80,23 @@ def opdoctor_again_with_more_time(here: Situation) -> str:
 
 
 def opdoctor_report(here: Situation) -> str:
-    return command_for(here.facts, Request(python=here.request.python))
+    return command_for(
+        here.facts, Request(provider_files=here.request.provider_files, python=here.request.python)
+    )
 
 
 def opdoctor_build(here: Situation) -> str | None:
-    """For the ops that the finding concerns. It cannot build a package."""
+    """The command that builds the finding's ops. Those of an installed package cannot be built."""
     request, details = here.request, here.finding.details
-    provider = Provider(details["provider"]) if "provider" in details else None
-    if provider is Provider.PACKAGE:
+    if "package" in details or "declared" in details:
         return None
     build = Request(
-        Depth.BUILD,
-        tuple(details.get("ops", "").split()),
-        provider if here.facts.deepspeed.value else None,
+        Command.BUILD,
+        tuple(here.ops),
+        details.get("provider") if request.selection.has_namesakes else None,
+        provider_files=request.provider_files,
         accelerator=request.accelerator,
         archs=request.archs,
         python=request.python,
     )
     return command_for(here.facts, build)
-
-
-VALUES: tuple[Value, ...] = (
-    opdoctor_again,
-    opdoctor_again_for_cuda,
-    opdoctor_again_with_no_device,
-    opdoctor_again_with_more_time,
-    opdoctor_report,
-    opdoctor_build,
-)

@@ -1,7 +1,5 @@
 """Makes one plan from what the search kept, dropped and left."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -11,11 +9,10 @@ from opdoctor.model.text import listed
 from opdoctor.model.trial import Stage
 from opdoctor.model.variables import Change
 from opdoctor.remedies import shell
-from opdoctor.remedies.advice import remedies_for
+from opdoctor.remedies.advice import Adviser
 from opdoctor.remedies.choice import add_untried, best_first, in_order
 from opdoctor.remedies.invocations import command_for
 from opdoctor.remedies.search import SearchState, TriedRemedy
-from opdoctor.remedies.situation import Situation
 
 _REACHED = {
     Stage.PREFLIGHT: "passed preflight",
@@ -27,7 +24,7 @@ _REACHED = {
 
 def _with_outcome(remedy: Remedy, blocked: Sequence[str], end: Report) -> Remedy:
     needed = [op for op in end.ops if op.needed]
-    retried = [op for op in needed if f"{op.provider.value}/{op.name}" in blocked] or needed
+    retried = [op for op in needed if f"{op.provider}/{op.name}" in blocked] or needed
     passing: list[Op] = [o for o in retried if o.compatible is not False and o.reached in _REACHED]
     if retried and not passing:
         left = listed(finding.id for finding in end.failures[:1]) or "another fault"
@@ -82,9 +79,11 @@ def _findings(
     return tuple(sorted(by_id.values(), key=lambda finding: finding.severity.rank))
 
 
-def with_plan(start: SearchState, end: SearchState, implied: tuple[Change, ...]) -> Report:
+def with_plan(
+    start: SearchState, end: SearchState, implied: tuple[Change, ...], adviser: Adviser
+) -> Report:
     def advise(finding: Finding, facts: Facts) -> tuple[Remedy, ...]:
-        return remedies_for(Situation(facts, end.request, finding))
+        return adviser.remedies_for(finding, facts, end.request)
 
     tried = [_options_step(implied, end.report)] if implied else []
     tried += (_tried_step(attempt, end) for attempt in end.kept)

@@ -4,8 +4,6 @@ Each goes back to where the package came from. Where no command is safe, it rais
 and the remedy is given in words.
 """
 
-from __future__ import annotations
-
 import os
 from dataclasses import replace
 from urllib.parse import unquote, urlsplit
@@ -18,24 +16,26 @@ from opdoctor.model.origin import Origin, Source
 from opdoctor.privacy.secrets import without_secrets
 from opdoctor.remedies.commands import conda, installer, pip_install
 from opdoctor.remedies.shell import Words, words
-from opdoctor.remedies.situation import NoSafeCommand, Situation, Value
+from opdoctor.remedies.situation import NoSafeCommand, Situation
 
 _OWN_COPIES = (Source.FOLDER, Source.EDITABLE, Source.UNRECORDED)
 _STALE_BUILD = "First remove the `build` folder in its sources, whose old files would be used again"
 
 
-def _origin(here: Situation, name: str) -> Origin:
-    """A package of which nothing else is known is taken to come from an index."""
+def origin_of(here: Situation, name: str) -> Origin:
+    """Where a package came from. One of which nothing is known is taken to come from an index."""
     if found := (here.facts.origins.value or {}).get(name):
         return found
-    facts = {"torch": here.facts.torch.value, "deepspeed": here.facts.deepspeed.value}.get(name)
-    version = facts.version if facts and versions.release(facts.version) else None
-    return Origin(canonicalize_name(name), version, Source.INDEX)
+    torch, stated = here.facts.torch.value, (here.facts.packages.value or {}).get(name, "")
+    version = torch.version if torch and name == "torch" else stated
+    return Origin(
+        canonicalize_name(name), version if versions.release(version) else None, Source.INDEX
+    )
 
 
 def _subject(here: Situation) -> Origin | None:
-    names = here.finding.details.get("ops", "").split()
-    return _origin(here, names[0]) if names else None
+    name = here.finding.details.get("package")
+    return origin_of(here, name) if name else None
 
 
 def _named(origin: Origin) -> str:
@@ -122,7 +122,7 @@ def _with_conda(here: Situation, origin: Origin, action: str, *arguments: str) -
     return words(conda(here), action, "-p", python.prefix, *channel, *arguments)
 
 
-def _rebuild(here: Situation, origin: Origin) -> Words | None:
+def rebuild(here: Situation, origin: Origin) -> Words | None:
     options = (*_past_the_cache(here), "--no-build-isolation")
     is_a_wheel = urlsplit(origin.location or "").path.endswith(".whl")
     if origin.source in (Source.FOLDER, Source.EDITABLE):
@@ -150,7 +150,7 @@ def _reinstall(here: Situation, origin: Origin, *options: str) -> Words | None:
         if (origin.location or "").endswith(".whl"):
             return _pip(here, origin, *options, _place_it_came_from(origin))
         if origin.name != "torch":  # whose build takes hours
-            return _rebuild(here, origin)
+            return rebuild(here, origin)
     same_build = origin.conda_package or ""
     if command := _with_conda(here, origin, "install", "--force-reinstall", same_build):
         return command
@@ -160,7 +160,7 @@ def _reinstall(here: Situation, origin: Origin, *options: str) -> Words | None:
 
 def _torch_origin(here: Situation) -> Origin:
     """With the version that torch itself gives, whose tag names the build."""
-    origin, torch = _origin(here, "torch"), here.facts.torch.value
+    origin, torch = origin_of(here, "torch"), here.facts.torch.value
     if origin.target:
         raise NoSafeCommand(
             f"PYTHONPATH supplies this torch, so make this change in {origin.target}"
@@ -205,35 +205,20 @@ def reinstall_package(here: Situation) -> str | None:
             f"The index's wheel of {origin.name} is for another torch than this vendor's build. "
             "Take it from where that torch came from"
         )
-    return _reinstall(here, origin, *_past_the_cache(here))
+    return reinstall(here, origin)
 
 
 def rebuild_package(here: Situation) -> str | None:
     origin = _subject(here)
-    return _rebuild(here, origin) if origin else None
+    return rebuild(here, origin) if origin else None
 
 
-def rebuild_deepspeed(here: Situation) -> str | None:
-    return _rebuild(here, _origin(here, "deepspeed"))
-
-
-def upgrade_deepspeed(here: Situation) -> str | None:
-    origin = _origin(here, "deepspeed")
-    if command := _with_conda(here, origin, "update", "deepspeed"):
+def upgrade(here: Situation, origin: Origin) -> Words | None:
+    if command := _with_conda(here, origin, "update", origin.name):
         return command
     _insist_on_an_index(origin)
-    return _pip(here, origin, "--upgrade", "deepspeed")
+    return _pip(here, origin, "--upgrade", origin.name)
 
 
-def reinstall_deepspeed(here: Situation) -> str | None:
-    return _reinstall(here, _origin(here, "deepspeed"), *_past_the_cache(here))
-
-
-VALUES: tuple[Value, ...] = (
-    reinstall_torch,
-    reinstall_package,
-    rebuild_package,
-    rebuild_deepspeed,
-    upgrade_deepspeed,
-    reinstall_deepspeed,
-)
+def reinstall(here: Situation, origin: Origin) -> Words | None:
+    return _reinstall(here, origin, *_past_the_cache(here))

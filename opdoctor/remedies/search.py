@@ -1,17 +1,15 @@
 """Tries the harmless remedies, by examining the machine again with each in place."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 
-from opdoctor.knowledge.catalogue import causes
+from opdoctor.knowledge.catalogue import built_in
 from opdoctor.model.facts import GpuState
 from opdoctor.model.report import Finding, Remedy, Report, Severity
 from opdoctor.model.request import Request
 from opdoctor.model.trial import Step
-from opdoctor.model.variables import Action, Change
+from opdoctor.model.variables import Change
 from opdoctor.remedies.choice import best_first, torch_changes_first
 
 # Examines for a request, and compiles if the callback says so of the report up to there.
@@ -19,7 +17,6 @@ Look = Callable[[Request, str, Callable[[Report], bool]], Report]
 
 _MOST_TRIES = 16
 _TELLS_FAULTS_APART = ("header", "library", "link_name", "symbol_version", "module")
-_FOR_CUDA = Change(Action.SET, "DS_ACCELERATOR", "cuda")
 
 
 @dataclass(frozen=True)
@@ -55,7 +52,7 @@ def _new_errors(before: Report, after: Report) -> list[Finding]:
 
 def _how_far(finding: Finding) -> tuple[int, int]:
     step = Step(finding.details.get("step", Step.PREFLIGHT.value))
-    return list(Step).index(step), causes()[finding.id].rank
+    return list(Step).index(step), built_in().rank(finding.id)
 
 
 def _next_fault(report: Report, settled: frozenset[Hashable]) -> Finding | None:
@@ -101,7 +98,7 @@ class Search:
     def _with_remedy(self, state: SearchState, finding: Finding, remedy: Remedy) -> SearchState:
         request, nvidia = state.request, state.report.facts.nvidia.value
         request = replace(request, variables=(*request.variables, *self._changes(remedy)))
-        if _FOR_CUDA in remedy.variables and nvidia and nvidia.state is GpuState.NO_GPU:
+        if remedy.selects_cuda and nvidia and nvidia.state is GpuState.NO_GPU:
             request = replace(request, no_device=True)  # that is the point, on a login node
         after = self._examined(request, remedy.summary, state.settled)
         left = {finding.id, *(f.id for f in _faults(after.report).values())}
@@ -129,7 +126,7 @@ class Search:
             new = _new_errors(state.report, end.report)
             if _fault(finding) in _faults(end.report):
                 setback = "The fault stayed."
-            elif not new or _FOR_CUDA in remedy.variables:
+            elif not new or remedy.selects_cuda:
                 return end
             elif all(_how_far(error) >= _how_far(finding) for error in new):
                 partial = partial or end  # unless another one goes all the way

@@ -1,7 +1,5 @@
 """Makes a remedy fit Windows, whose shells run none of bash's syntax and few of its programs."""
 
-from __future__ import annotations
-
 import re
 import shlex
 from dataclasses import replace
@@ -24,7 +22,10 @@ def _in_words(change: Change) -> str:
 
 
 def _translated(line: str) -> tuple[list[Change], str] | None:
-    """The variables that the line sets first, and the rest of it. None if that cannot run."""
+    """Splits a line into the variables that it sets first, and the rest of it for Windows.
+
+    The rest is empty if it cannot be quoted there. None means that Windows lacks the program.
+    """
     arguments, changes = shlex.split(line), []
     while arguments and (assignment := _ASSIGNMENT.fullmatch(arguments[0])):
         changes.append(Change(Action.SET, assignment[1], assignment[2]))
@@ -32,7 +33,7 @@ def _translated(line: str) -> tuple[list[Change], str] | None:
     if not (arguments and _PROGRAMS.fullmatch(arguments[0])):
         return None
     if not all(map(_QUOTABLE.fullmatch, arguments)):
-        return None
+        return changes, ""
     return changes, " ".join(a if _BARE.fullmatch(a) else f'"{a}"' for a in arguments)
 
 
@@ -49,4 +50,9 @@ def for_windows(remedy: Remedy) -> Remedy | None:
         changes += translated[0]
         commands.append(translated[1])
     how = f". In that terminal, {listed(map(_in_words, changes))}" if changes else ""
-    return replace(remedy, summary=remedy.summary + how, commands=tuple(commands), harmless=False)
+    return replace(
+        remedy,
+        summary=remedy.summary + how,
+        commands=tuple(commands) if all(commands) else (),
+        harmless=False,
+    )

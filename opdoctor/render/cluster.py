@@ -1,19 +1,18 @@
 """The merged report. Its text stays about a screen long, however many nodes there are."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from xml.etree.ElementTree import Element, SubElement
 
-from opdoctor.compare.profile import NONE
 from opdoctor.model import hostlist
 from opdoctor.model.cluster import ClusterFinding, ClusterReport, Group, NodeState
 from opdoctor.model.collective import NAMES
+from opdoctor.model.comparison import NONE
 from opdoctor.model.report import SCHEMA_VERSION, Severity
 from opdoctor.model.text import counted, listed, numbered
 from opdoctor.privacy.names import HOST, names_from
+from opdoctor.providers.registry import built_in_registry
 from opdoctor.render import github, junit, wording
 from opdoctor.render.environment import attempt_rows
 from opdoctor.render.json_format import as_json
@@ -35,13 +34,13 @@ def _who(report: ClusterReport, nodes: Sequence[int], longest: int = 50) -> str:
     return f"{ranks} ({_cut(hostlist.compress(names), longest)})" if names else ranks
 
 
-def verdict(report: ClusterReport) -> wording.Verdict:
+def headline(report: ClusterReport) -> wording.Headline:
     total = counted(len(report.nodes), "node")
     if report.failures:
         first, more = report.failures[0], len(report.failures) - 1
         everywhere = len(first.nodes) == len(report.nodes)
         where = "every node" if everywhere else f"{_who(report, first.nodes)}, of {total}"
-        return wording.Verdict(
+        return wording.Headline(
             report.verdict, f"{first.id} on {where}" + (f"; {more} more below" if more else "")
         )
     passing = sum(node.state is NodeState.REPORTED for node in report.nodes)
@@ -49,7 +48,7 @@ def verdict(report: ClusterReport) -> wording.Verdict:
     talk = f"collectives work over {backends}" if backends else "no collective passed"
     remarks = [f.id for f in report.findings if f.severity is not Severity.INFO]
     caveat = f" (but see {listed(dict.fromkeys(remarks))})" if remarks else ""
-    return wording.Verdict(report.verdict, f"{passing} of {total} checked, and {talk}{caveat}")
+    return wording.Headline(report.verdict, f"{passing} of {total} checked, and {talk}{caveat}")
 
 
 def _make(group: Group) -> str:
@@ -57,7 +56,7 @@ def _make(group: Group) -> str:
     cuda = str(profile.get("torch_cuda", ""))
     pieces = {
         "torch": "torch {}" + (" for CUDA {cuda}" if cuda[:1].isdigit() else ""),
-        "deepspeed": "DeepSpeed {}",
+        **{provider.name: provider.title + " {}" for provider in built_in_registry()},
         "gpu": "{count} x {}",
         "driver": "driver {}",
         "compiler": "{}",
@@ -108,8 +107,7 @@ def _heading(report: ClusterReport, finding: ClusterFinding, width: int) -> Iter
 
 def _in_full(finding: ClusterFinding, width: int) -> Iterator[str]:
     yield from field("Problem", _cut(wording.sentence(finding.summary), 300), width)
-    gist = [line for line in finding.evidence if not line.startswith(("stage: ", "command: "))]
-    for number, line in enumerate(gist[:_MOST_EVIDENCE]):
+    for number, line in enumerate(finding.gist[:_MOST_EVIDENCE]):
         yield from field("" if number else "Evidence", _cut(line, 180), width, faint=True)
     for number, remedy in enumerate(finding.remedies[:_MOST_REMEDIES]):
         yield from field(
@@ -119,7 +117,7 @@ def _in_full(finding: ClusterFinding, width: int) -> Iterator[str]:
 
 
 def _lines(report: ClusterReport, width: int) -> Iterator[str]:
-    word, sentence = verdict(report)
+    word, sentence = headline(report)
     yield from hanging(f"{coloured(word)}: ", sentence, width)
     yield from section("Nodes", _node_rows(report), width)
     if report.collectives:
@@ -191,5 +189,5 @@ def render_cluster(
         return junit.document(list(_junit_cases(report)))
     if format_name == "github":
         notes = (github.annotation(f, fails=f.fails(strict=report.strict)) for f in _placed(report))
-        return github.with_verdict(notes, verdict(report))
+        return github.with_headline(notes, headline(report))
     return joined(_lines(report, width), colour=colour)

@@ -1,7 +1,5 @@
 """The differences between two machines, in each format."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 from collections.abc import Iterator
@@ -13,21 +11,21 @@ from opdoctor.render import markdown
 from opdoctor.render.layout import bold, coloured, field, hanging, joined
 from opdoctor.render.printable import printable
 from opdoctor.render.redaction import redacted_tree
-from opdoctor.render.wording import Verdict
+from opdoctor.render.wording import Headline
 
 
-def _verdict(comparison: Comparison) -> Verdict:
+def _headline(comparison: Comparison) -> Headline:
     telling = [difference for difference in comparison.differences if difference.reason]
     if not telling and not comparison.compared:
-        return Verdict(comparison.verdict, "nothing was compared: no value is in both reports")
+        return Headline(comparison.verdict, "nothing was compared: no value is in both reports")
     if not telling:
         values = counted(comparison.compared, "value")
-        return Verdict(comparison.verdict, f"no difference that can matter, in {values} compared")
+        return Headline(comparison.verdict, f"no difference that can matter, in {values} compared")
     first = telling[0]
     values = (
         "" if first.key.startswith("findings.") else f", {first.working} against {first.failing}"
     )
-    return Verdict(comparison.verdict, f"the likeliest culprit is {first.label}{values}")
+    return Headline(comparison.verdict, f"the likeliest culprit is {first.label}{values}")
 
 
 def _remarks(comparison: Comparison) -> Iterator[str]:
@@ -38,7 +36,7 @@ def _remarks(comparison: Comparison) -> Iterator[str]:
 
 
 def _text_lines(comparison: Comparison, width: int) -> Iterator[str]:
-    word, sentence = _verdict(comparison)
+    word, sentence = _headline(comparison)
     yield from hanging(f"{coloured(word)}: ", sentence, width)
     for number, difference in enumerate(comparison.differences, 1):
         title = (
@@ -55,7 +53,7 @@ def _text_lines(comparison: Comparison, width: int) -> Iterator[str]:
 
 
 def _markdown_lines(comparison: Comparison) -> Iterator[str]:
-    word, sentence = _verdict(comparison)
+    word, sentence = _headline(comparison)
     yield f"**{word}:** {markdown.escaped(sentence)}"
     rows = [(d.label, d.working, d.failing, d.reason or "noise") for d in comparison.differences]
     if rows:

@@ -1,17 +1,14 @@
 """The facts in words, as the rows that the text and Markdown reports share."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from opdoctor.model.arch import arch_list
 from opdoctor.model.collective import NAMES, Attempt
 from opdoctor.model.facts import (
     Compiler,
     Cpu,
-    DeepSpeed,
     Fact,
     Facts,
     Gpu,
@@ -23,8 +20,10 @@ from opdoctor.model.facts import (
     State,
     Toolkit,
     Torch,
+    import_state,
 )
-from opdoctor.model.text import counted, listed, short_count, size
+from opdoctor.model.text import counted, joined, listed, short_count, size
+from opdoctor.providers.registry import built_in_registry
 
 T = TypeVar("T")
 Row = tuple[str, str]
@@ -37,10 +36,6 @@ _NO_USABLE_GPU = {
 }
 
 
-def _joined(*pieces: Any) -> str:
-    return ", ".join(str(piece) for piece in pieces if piece)
-
-
 def _described(fact: Fact[T], describe: Callable[[T], str]) -> str:
     if fact.value is not None:
         return describe(fact.value)
@@ -48,7 +43,7 @@ def _described(fact: Fact[T], describe: Callable[[T], str]) -> str:
 
 
 def _host(host: Host) -> str:
-    return _joined(
+    return joined(
         host.distribution,
         host.machine,
         host.libc,
@@ -62,7 +57,7 @@ def _host(host: Host) -> str:
 def _cpu(cpu: Cpu) -> str:
     name = cpu.model if cpu.vendor in cpu.model else f"{cpu.vendor} {cpu.model}".strip()
     features = " ".join(cpu.features) or "no vector extensions"
-    return _joined(name, counted(cpu.usable_cores, "usable core"), features)
+    return joined(name, counted(cpu.usable_cores, "usable core"), features)
 
 
 def _memory(memory: Memory) -> str:
@@ -77,33 +72,14 @@ def _limits(limits: Limits) -> str:
     return f"locked memory {memlock}, open files {limits.open_files or 'unlimited'}"
 
 
-def _imports(fact: Fact[bool]) -> str:
-    return "imports" if fact.value else "import fails" if fact.is_absent else "not imported"
-
-
-def _deepspeed(deepspeed: DeepSpeed, imports: Fact[bool]) -> str:
-    built_with = _joined(
-        deepspeed.built_for,
-        deepspeed.built_with_torch and f"torch {deepspeed.built_with_torch}",
-        deepspeed.built_with_cuda and f"CUDA {deepspeed.built_with_cuda}",
-    )
-    return _joined(
-        deepspeed.version,
-        _imports(imports),
-        deepspeed.accelerator and f"on its {deepspeed.accelerator} accelerator",
-        deepspeed.prebuilt_ops
-        and f"{counted(len(deepspeed.prebuilt_ops), 'op')} prebuilt ({built_with})",
-    )
-
-
 def _torch(torch: Torch, imports: Fact[bool]) -> str:
     builds = {"CUDA": torch.cuda, "ROCm": torch.hip, "XPU": torch.xpu}
     build = next((f"{name} {version}" for name, version in builds.items() if version), "no CUDA")
-    return _joined(
+    return joined(
         torch.version,
         build,
         {True: "C++11 ABI", False: "pre-C++11 ABI", None: ""}[torch.cxx11_abi],
-        _imports(imports),
+        import_state(imports),
         torch.archs and f"archs {arch_list(torch.archs)}",
     )
 
@@ -123,11 +99,11 @@ def _toolkit(toolkit: Toolkit, *, in_detail: bool) -> str:
         return f"{place}, no working nvcc"
     missing = (*toolkit.missing_headers, *toolkit.missing_libraries)
     gaps = f"lacks {listed(missing)}" if in_detail else "incomplete"
-    return _joined(toolkit.version, place, gaps if missing else "whole")
+    return joined(toolkit.version, place, gaps if missing else "whole")
 
 
 def _gpu(gpu: Gpu) -> str:
-    return _joined(
+    return joined(
         gpu.name,
         gpu.capability and f"capability {gpu.capability}",
         gpu.memory and size(gpu.memory),
@@ -142,7 +118,7 @@ def _nvidia_rows(nvidia: Nvidia) -> Iterator[Row]:
         yield "GPU", f"{count} x {description}"
     if nvidia.driver or nvidia.driver_cuda:
         supports = nvidia.driver_cuda and f"supports CUDA {nvidia.driver_cuda}"
-        yield "Driver", _joined(nvidia.driver, supports)
+        yield "Driver", joined(nvidia.driver, supports)
 
 
 def _cuda_rows(facts: Facts) -> Iterator[Row]:
@@ -159,11 +135,6 @@ def _cuda_rows(facts: Facts) -> Iterator[Row]:
         )
     if facts.on_cuda and facts.toolkit:
         yield "nvcc's host", _compiler(facts.nvcc_host_compiler)
-        target = facts.target_archs
-        yield (
-            "Target archs",
-            _described(target, lambda t: f"{arch_list(t.archs)} ({target.source})"),
-        )
 
 
 def attempt_rows(attempts: Iterable[Attempt]) -> Iterator[tuple[str, str]]:
@@ -179,8 +150,7 @@ def attempt_rows(attempts: Iterable[Attempt]) -> Iterator[tuple[str, str]]:
         yield NAMES[attempt.backend], f"{what}{outcome} {how}"
 
 
-def environment_rows(facts: Facts) -> Iterator[Row]:
-    python, accelerator = facts.python, facts.accelerator
+def _machine_rows(facts: Facts) -> Iterator[Row]:
     yield "System", _described(facts.host, _host)
     yield "CPU", _described(facts.cpu, _cpu)
     if speed := facts.cpu_adam_speed.value:
@@ -193,28 +163,35 @@ def environment_rows(facts: Facts) -> Iterator[Row]:
         _described(facts.shm, lambda shm: f"{size(shm.free)} free of {size(shm.total)}"),
     )
     yield "Limits", _described(facts.limits, _limits)
+
+
+def environment_rows(facts: Facts, *, brief: bool = False) -> Iterator[Row]:
+    """Describes the machine. `brief` keeps only what a build or a check was made with."""
+
+    def in_full(*rows: Row) -> tuple[Row, ...]:
+        return () if brief else rows
+
+    python, accelerator, target = facts.python, facts.accelerator, facts.target_archs
+    yield from in_full(*_machine_rows(facts))
     yield "Python", _described(python, lambda p: f"{p.version}, {p.executable} ({python.source})")
-    yield "Python.h", _described(facts.python_headers, str)
-    if facts.torch.is_absent:
-        yield "torch", "not installed"
-    else:
-        yield "torch", _described(facts.torch, lambda torch: _torch(torch, facts.torch_import))
-    if facts.torch_extensions.state is not State.UNKNOWN:
+    yield from in_full(("Python.h", _described(facts.python_headers, str)))
+    torch = _described(facts.torch, lambda torch: _torch(torch, facts.torch_import))
+    yield "torch", "not installed" if facts.torch.is_absent else torch
+    if facts.torch_extensions.state is not State.UNKNOWN and not brief:
         builds = facts.torch_extensions.value
         yield "Extensions", f"a small torch extension {'builds and runs' if builds else 'fails'}"
-    if facts.deepspeed.value:
-        yield "DeepSpeed", _deepspeed(facts.deepspeed.value, facts.deepspeed_import)
-        if facts.extension_cache.value:
-            yield "Op cache", facts.extension_cache.value.path
-    elif facts.deepspeed.is_absent:
-        yield "DeepSpeed", "not installed"
+    for provider in built_in_registry():
+        yield from provider.environment_rows(facts, brief=brief)
     yield "C++ compiler", _compiler(facts.compiler)
-    yield "OpenMP", _links(facts.openmp)
-    yield "libaio", _links(facts.libaio)
-    yield "ninja", _described(facts.ninja, lambda ninja: f"{ninja.version}, {ninja.path}")
-    yield (
-        "Accelerator",
-        _described(accelerator, lambda chosen: f"{chosen.name} ({accelerator.source})"),
+    ninja = _described(facts.ninja, lambda ninja: f"{ninja.version}, {ninja.path}")
+    yield from in_full(
+        ("OpenMP", _links(facts.openmp)), ("libaio", _links(facts.libaio)), ("ninja", ninja)
     )
-    yield from _cuda_rows(facts)
+    yield "Accelerator", _described(accelerator, lambda it: f"{it.name} ({accelerator.source})")
+    yield from in_full(*_cuda_rows(facts))
+    if facts.on_cuda and facts.toolkit:
+        yield (
+            "Target archs",
+            _described(target, lambda t: f"{arch_list(t.archs)} ({target.source})"),
+        )
     yield from attempt_rows(facts.collectives.value or ())

@@ -1,11 +1,11 @@
 """A check as GitHub Actions annotations."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from opdoctor.knowledge.catalogue import built_in
+from opdoctor.knowledge.entries import Trait
 from opdoctor.model.report import Finding, Report, Severity
 from opdoctor.privacy.secrets import shortened
 from opdoctor.render import wording
@@ -45,7 +45,7 @@ def annotation(finding: Finding, *, fails: bool, config: str | None = None) -> s
     elif finding.severity is Severity.WARNING and not finding.waived:
         level = "warning"
     properties = {"title": f"opdoctor: {finding.id}{' (waived)' if finding.waived else ''}"}
-    if finding.id.startswith("config-") and config:
+    if built_in().has(finding.id, Trait.ABOUT_THE_CONFIG) and config:
         properties["file"] = os.path.normpath(config)
     listing = ",".join(f"{name}={_property(value)}" for name, value in properties.items())
     return f"::{level} {listing}::{_data(_message(finding))}"
@@ -63,12 +63,12 @@ def _within_the_limit(annotations: Iterable[str]) -> Iterator[str]:
         yield from lines
 
 
-def with_verdict(annotations: Iterable[str], verdict: wording.Verdict) -> str:
-    lines = (*_within_the_limit(annotations), _data(printable(": ".join(verdict))))
+def with_headline(annotations: Iterable[str], headline: wording.Headline) -> str:
+    lines = (*_within_the_limit(annotations), _data(printable(": ".join(headline))))
     return "".join(f"{line}\n" for line in lines)
 
 
 def render_github(report: Report) -> str:
     config = report.job.config if report.job else None
     notes = (annotation(f, fails=f in report.failures, config=config) for f in report.findings)
-    return with_verdict(notes, wording.verdict(report))
+    return with_headline(notes, wording.headline(report))

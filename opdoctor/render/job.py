@@ -1,7 +1,5 @@
 """The job in words, for the text and Markdown reports."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from opdoctor.model.job import Demand, Footprint, Job

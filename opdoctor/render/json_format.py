@@ -1,7 +1,5 @@
 """The report as one JSON object."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 from collections.abc import Mapping
@@ -10,7 +8,7 @@ from typing import Any
 
 from opdoctor.model.arch import Arch
 from opdoctor.model.report import SCHEMA_VERSION, Report
-from opdoctor.model.request import Depth
+from opdoctor.model.request import Command
 
 
 def as_json(value: Any) -> Any:
@@ -26,6 +24,6 @@ def as_json(value: Any) -> Any:
 
 def render_json(report: Report) -> str:
     document = {"schema_version": SCHEMA_VERSION, "verdict": report.verdict, **as_json(report)}
-    if report.depth is Depth.CHECK:  # any other report passes ops that it has not proven
+    if report.command is Command.CHECK:  # any other report passes ops that it has not proven
         document["passed"] = report.passed
     return json.dumps(document, default=as_json, indent=2) + "\n"

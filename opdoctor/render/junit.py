@@ -1,7 +1,5 @@
 """A check as JUnit XML: a test case for each needed op and for each finding."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
@@ -17,7 +15,7 @@ def _failure(case: Element, finding: Finding) -> None:
 
 
 def _of_op(op: Op, report: Report) -> Element:
-    case = Element("testcase", classname=f"ops.{op.provider.value}", name=printable(op.name))
+    case = Element("testcase", classname=f"ops.{op.provider}", name=printable(op.name))
     notes = printable("; ".join(part.note for part in op.parts))
     reasons = [f for f in report.failures if f.id in op.findings and f.fails()]
     if op.compatible:

@@ -1,7 +1,5 @@
 """Pieces of terminal output. Prose is wrapped; commands never are, so they can be copied whole."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Iterable, Iterator
 from functools import partial

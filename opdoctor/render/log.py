@@ -1,19 +1,18 @@
 """What a log shows, for a terminal."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from opdoctor.model.facts import Facts
 from opdoctor.model.log import LogSummary
 from opdoctor.model.report import Report, Severity
 from opdoctor.model.text import counted, size
+from opdoctor.providers.registry import built_in_registry
 from opdoctor.render.layout import coloured, field, hanging, joined, section
 from opdoctor.render.text import consequence_lines, finding_lines
-from opdoctor.render.wording import Verdict
+from opdoctor.render.wording import Headline
 
 
-def _headline(report: Report, log: LogSummary) -> str:
+def _sentence(report: Report, log: LogSummary) -> str:
     faults = [finding for finding in report.findings if finding.severity is not Severity.INFO]
     if log.own_error:
         return "the job's error is no environment fault that opdoctor knows"
@@ -28,8 +27,8 @@ def _headline(report: Report, log: LogSummary) -> str:
     return f"{first.summary} ({first.id}){ending}"
 
 
-def verdict(report: Report, log: LogSummary) -> Verdict:
-    return Verdict(report.verdict, _headline(report, log))
+def headline(report: Report, log: LogSummary) -> Headline:
+    return Headline(report.verdict, _sentence(report, log))
 
 
 def stated_rows(facts: Facts) -> Iterator[tuple[str, str]]:
@@ -43,7 +42,7 @@ def stated_rows(facts: Facts) -> Iterator[tuple[str, str]]:
     rows = {
         "Python": facts.python.value and facts.python.value.version,
         "torch": " ".join(filter(None, (packages.get("torch"), build))),
-        "DeepSpeed": packages.get("deepspeed"),
+        **{provider.title: packages.get(provider.name) for provider in built_in_registry()},
         "nvcc": "not found" if facts.toolkits.is_absent else toolkit and toolkit.version,
         "C++ compiler": facts.compiler.value,
         "GPU": nvidia and nvidia.gpus[0].name,
@@ -55,7 +54,7 @@ def stated_rows(facts: Facts) -> Iterator[tuple[str, str]]:
 
 
 def _lines(report: Report, log: LogSummary, width: int) -> Iterator[str]:
-    word, sentence = verdict(report, log)
+    word, sentence = headline(report, log)
     with_files = len(log.files) > 1
     yield from hanging(f"{coloured(word)}: ", sentence, width)
     if log.own_error:
@@ -71,6 +70,6 @@ def _lines(report: Report, log: LogSummary, width: int) -> Iterator[str]:
         yield from section("From the log", rows, width)
 
 
-def render_explanation(report: Report, *, width: int = 80, colour: bool = False) -> str:
+def render_log(report: Report, *, width: int = 80, colour: bool = False) -> str:
     assert report.log
     return joined(_lines(report, report.log, width), colour=colour)

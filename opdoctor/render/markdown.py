@@ -1,13 +1,11 @@
 """The report for a bug tracker."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from opdoctor.model.log import LogSummary
 from opdoctor.model.report import Finding, Report
-from opdoctor.render import log as explanation
+from opdoctor.render import log as log_wording
 from opdoctor.render import wording
 from opdoctor.render.environment import environment_rows
 from opdoctor.render.job import job_rows
@@ -56,18 +54,18 @@ def _finding(finding: Finding) -> Iterator[str]:
 
 
 def _log_lines(report: Report, log: LogSummary) -> Iterator[str]:
-    word, sentence = explanation.verdict(report, log)
+    word, sentence = log_wording.headline(report, log)
     yield f"**{word}:** {escaped(sentence)}"
     if log.own_error:
         yield from _fenced([f"line {log.own_error.number}: {log.own_error.text}"])
     for finding in report.findings:
         yield from _finding(finding)
-    if rows := list(explanation.stated_rows(report.facts)):
+    if rows := list(log_wording.stated_rows(report.facts)):
         yield from table(("what", "the log says"), rows)
 
 
 def _lines(report: Report) -> Iterator[str]:
-    word, sentence = wording.verdict(report)
+    word, sentence = wording.headline(report)
     yield from (f"## opdoctor {report.opdoctor_version}", "", f"**{word}:** {escaped(sentence)}")
     yield from ("", "### Environment")
     yield from table(("what", "found"), environment_rows(report.facts))

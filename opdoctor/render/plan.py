@@ -1,7 +1,5 @@
 """A plan for a terminal, and as a script to source."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Iterable, Iterator
 

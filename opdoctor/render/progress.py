@@ -1,7 +1,5 @@
 """Progress on stderr: live on a terminal, and as plain lines or not at all elsewhere."""
 
-from __future__ import annotations
-
 import sys
 import threading
 import time

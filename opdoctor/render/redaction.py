@@ -1,12 +1,11 @@
 """Makes a report safe to share. Every format is rendered from the result, so none can forget."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Container, Iterable, Mapping
 from functools import cache
 from typing import Any, TypeVar
 
+from opdoctor.model.released import ProviderName
 from opdoctor.model.report import Report
 from opdoctor.privacy.names import Name, NameMasks
 from opdoctor.privacy.secrets import without_secrets
@@ -18,7 +17,7 @@ Tree = TypeVar("Tree")
 def _rewritten(value: Any, rewrite: Rewrite, kept: Container[str]) -> Any:
     """Rewrites every string in a tree of dataclasses, except those in `kept`."""
     if isinstance(value, str):
-        return value if value in kept else rewrite(value)
+        return value if value in kept or isinstance(value, ProviderName) else rewrite(value)
     if isinstance(value, tuple | list):
         return tuple(_rewritten(item, rewrite, kept) for item in value)
     if isinstance(value, Mapping):
@@ -48,6 +47,7 @@ def redacted_tree(
 def redacted(report: Report, *, names: bool) -> Report:
     identifiers = {
         *(finding.id for finding in report.findings),
+        report.verdict,
         *(op.name for op in report.ops),
         *(report.facts.packages.value or {}).values(),  # a version can look like an address
     }

@@ -1,13 +1,11 @@
 """The report for a terminal."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Iterator
 
 from opdoctor.model.log import Consequence
 from opdoctor.model.report import Finding, Report, Severity
-from opdoctor.model.request import Depth
+from opdoctor.model.request import Command
 from opdoctor.render import wording
 from opdoctor.render.environment import environment_rows
 from opdoctor.render.job import job_rows
@@ -17,44 +15,34 @@ from opdoctor.render.printable import printable
 _WIDEST_NAME = 26
 _LONGEST_EVIDENCE = 400
 _LONGEST_CONSEQUENCE = 110
-_BUILD_ROWS = (
-    "Python",
-    "torch",
-    "DeepSpeed",
-    "C++ compiler",
-    "Accelerator",
-    "Target archs",
-    "gloo",
-    "NCCL",
-)
-_PROVIDER_TITLES = {"bundled": "Bundled ops", "deepspeed": "DeepSpeed's ops", "package": "Packages"}
 
 
 def _environment(report: Report, width: int) -> Iterator[str]:
-    rows = list(environment_rows(report.facts))
-    title = f"Environment (opdoctor {report.opdoctor_version})"
-    if report.depth in (Depth.BUILD, Depth.CHECK):
-        title = "Built with" if report.depth is Depth.BUILD else "Checked with"
-        rows = [row for row in rows if row[0] in _BUILD_ROWS]
-    return section(title, rows, width)
+    titles = {Command.BUILD: "Built with", Command.CHECK: "Checked with"}
+    title = titles.get(report.command, f"Environment (opdoctor {report.opdoctor_version})")
+    return section(title, environment_rows(report.facts, brief=report.command in titles), width)
 
 
 def _op_table(report: Report, width: int) -> Iterator[str]:
     """One block per provider, since a column for it would not fit in 80."""
     lines = list(wording.op_lines(report))
     names = [("    " if line.is_part else "  ") + printable(line.name) for line in lines]
-    name_width = min(_WIDEST_NAME, max(map(len, (*names, *_PROVIDER_TITLES.values())))) + 2
+    headings = {
+        line.provider: printable(report.headings.get(line.provider, line.provider))
+        for line in lines
+    }
+    name_width = min(_WIDEST_NAME, max(map(len, (*names, *headings.values())), default=0)) + 2
     provider = None
     for name, line in zip(names, lines, strict=True):
         if line.provider and line.provider != provider:
             provider = line.provider
-            title = _PROVIDER_TITLES[provider].ljust(name_width)
+            title = f"{headings[provider]} ".ljust(name_width)
             yield from ("", bold(title) + dim("installed  compatible  how far it got"))
         if len(name) > _WIDEST_NAME:
             yield name
             name = ""
-        verdict = coloured(line.compatible, strong=False)
-        cells = name.ljust(name_width) + line.installed.ljust(11) + verdict
+        answer = coloured(line.compatible, strong=False)
+        cells = name.ljust(name_width) + line.installed.ljust(11) + answer
         yield from hanging(cells + " " * (12 - len(line.compatible)), line.progress, width)
     if any(line.name.endswith(wording.NEEDED_MARK) for line in lines):
         yield dim(f"  {wording.NEEDED_MARK} needed: only a fault in these is an error")
@@ -76,9 +64,10 @@ def finding_lines(finding: Finding, width: int, *, with_files: bool = False) -> 
         yield from field("Blocks", wording.blocked_ops(finding), width)
     # What does not affect this job is kept short. The other formats have the rest.
     brief = finding.severity is Severity.INFO or finding.waived
-    gist = [line for line in finding.evidence if not line.startswith(("stage: ", "command: "))]
     is_runner_up = (finding.candidate or 1) > 1  # whose evidence is that of the first
-    for number, line in enumerate(() if is_runner_up else gist[:3] if brief else finding.evidence):
+    for number, line in enumerate(
+        () if is_runner_up else finding.gist[:3] if brief else finding.evidence
+    ):
         yield from field("" if number else "Evidence", _abridged(line), width, faint=True)
     yield from consequence_lines("Led to", finding.consequences, width, with_files=with_files)
     if finding.tell_apart:
@@ -110,21 +99,21 @@ def consequence_lines(
 
 
 def _lines(report: Report, width: int) -> Iterator[str]:
-    word, sentence = wording.verdict(report)
+    word, sentence = wording.headline(report)
     yield from hanging(f"{coloured(word)}: ", sentence, width)
     yield from _environment(report, width)
     if report.job:
         yield from section("Job", job_rows(report, report.job), width)
     yield from _op_table(report, width)
     kept = [part.artefact for op in report.ops for part in op.parts if part.artefact]
-    if kept and report.depth is Depth.BUILD:
+    if kept and report.command is Command.BUILD:
         yield from ("", bold("On disk"), *(f"  {printable(path)}" for path in kept))
     if report.findings:
         yield from ("", bold("Findings"))
     for number, finding in enumerate(report.findings):
         yield from [""] if number else []
         yield from finding_lines(finding, width)
-    if report.depth is Depth.CHECK and not report.passed:
+    if report.command is Command.CHECK and not report.passed:
         yield ""
         yield from hanging(
             "",

@@ -1,13 +1,11 @@
 """The verdict and the op table in words, for the text and Markdown reports."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from opdoctor.model.report import Finding, Op, Part, Remedy, Report, Severity
-from opdoctor.model.request import Depth
+from opdoctor.model.request import Command
 from opdoctor.model.text import counted, listed
 from opdoctor.model.trial import NO_DEVICE, Stage
 from opdoctor.render.printable import printable
@@ -17,7 +15,7 @@ NEEDED_MARK = "*"
 _MOST_NAMED = 3
 
 
-class Verdict(NamedTuple):
+class Headline(NamedTuple):
     word: str
     sentence: str
 
@@ -51,10 +49,12 @@ def _why_it_fails(report: Report) -> str:
     more = f" and {len(errors) - 1} more" if len(errors) > 1 else ""
     failing = [op for op in report.needed if op.compatible is False]
     in_doubt = [op for op in report.needed if op.compatible is None and errors[0].id in op.findings]
-    subject = "the build is incomplete" if report.depth is Depth.BUILD else "a job would stop here"
+    subject = (
+        "the build is incomplete" if report.command is Command.BUILD else "a job would stop here"
+    )
     if failing:
         subject = f"{_names(failing)} will not work"
-    elif in_doubt and report.depth is Depth.CHECK:
+    elif in_doubt and report.command is Command.CHECK:
         subject = f"{_names(in_doubt)} could not be proven"
     return f"{subject} ({errors[0].id}{more})"
 
@@ -63,8 +63,8 @@ def _how_far_it_got(report: Report) -> str:
     needed, unproven = report.needed, [op for op in report.needed if not op.compatible]
     if not needed:
         return "this job needs no op"
-    if report.depth is Depth.BUILD and report.verdict == "OK":
-        unrun = any(part.note == NO_DEVICE for op in needed for part in op.parts)
+    if report.command is Command.BUILD and report.verdict == "OK":
+        unrun = any(part.awaits_device for op in needed for part in op.parts)
         how = f"kept; CUDA code {NO_DEVICE}" if unrun else "built, verified and kept"
         return f"{_names(needed)} {how}"
     if report.verdict == "LIKELY":
@@ -79,10 +79,10 @@ def _how_far_it_got(report: Report) -> str:
     return "; ".join(f"{_names(ops)} {outcome}" for outcome, ops in outcomes.items() if ops)
 
 
-def verdict(report: Report) -> Verdict:
+def headline(report: Report) -> Headline:
     if report.verdict == "FAIL":
-        return Verdict(report.verdict, _why_it_fails(report))
-    return Verdict(report.verdict, _how_far_it_got(report) + _caveat(report))
+        return Headline(report.verdict, _why_it_fails(report))
+    return Headline(report.verdict, _how_far_it_got(report) + _caveat(report))
 
 
 def _compatible(compatible: bool | None, reached: Stage) -> str:
@@ -104,7 +104,7 @@ def op_lines(report: Report) -> Iterator[OpLine]:
         whole = len(op.parts) == 1
         yield OpLine(
             op.name + (NEEDED_MARK if op.needed else ""),
-            op.provider.value,
+            op.provider,
             op.installed.value,
             _compatible(op.compatible, op.reached),
             _progress(op.parts[0]) if whole else "",

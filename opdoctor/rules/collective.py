@@ -1,23 +1,19 @@
 """What failed collectives, and the retries that passed, say about the cause."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from opdoctor.knowledge.catalogue import built_in
+from opdoctor.knowledge.entries import Trait
+from opdoctor.logs.causes import causes_shown
 from opdoctor.model.collective import GLOO, INTERFACE, NAMES, NCCL, NO_P2P, Attempt
+from opdoctor.model.diagnosis import Diagnosis
 from opdoctor.model.facts import Facts
 from opdoctor.model.report import Severity
 from opdoctor.model.request import Request
 from opdoctor.model.text import numbered
-from opdoctor.rules.diagnosis import Diagnosis
 
 NETWORK = "nccl-network"
-# What NCCL's own messages can show, and no retry cures.
-_DEEPER = (
-    *("shm-too-small", "memlock-too-low", "gpu-out-of-memory", "gpu-unavailable"),
-    *("driver-too-old", "kernel-arch-mismatch", "fabric-manager-down", "library-shadowing"),
-)
 _MOST_MISHAPS = 3
 
 
@@ -31,16 +27,11 @@ def evidence_of(attempt: Attempt, *, with_nodes: bool) -> tuple[str, ...]:
 
 
 def _deeper_causes(attempt: Attempt) -> Iterator[Diagnosis]:
-    # Imported here: --quick cannot afford the patterns.
-    from opdoctor.logs.reading import read_blocks
-
-    output = "\n".join(mishap.output for mishap in attempt.mishaps[:16])
-    seen = read_blocks({"": [output.encode(errors="replace")]}).matches
-    lines = {s.signature.cause: s.line.text for s in seen if s.signature.severity == "error"}
-    for cause in filter(lines.__contains__, _DEEPER):
-        yield Diagnosis(
-            cause, f"{NAMES[attempt.backend]}'s first collective fails", (lines[cause],)
-        )
+    """Finds what NCCL's own messages can show, and no retry cures."""
+    summary = f"{NAMES[attempt.backend]}'s first collective fails"
+    for match in causes_shown("\n".join(mishap.output for mishap in attempt.mishaps[:16])):
+        if built_in().has(match.cause, Trait.STOPS_COLLECTIVES):
+            yield Diagnosis(match.cause, summary, (match.line.text,))
 
 
 def of_backend(attempts: Sequence[Attempt], backend: str, *, with_nodes: bool) -> list[Diagnosis]:
@@ -63,7 +54,13 @@ def of_backend(attempts: Sequence[Attempt], backend: str, *, with_nodes: bool) -
     elif backend == NCCL and gloo_works:
         summary = f"NCCL {fails} where gloo works"
     retries = (f"with {a.changes} it {'passed' if a.passed else 'failed'}" for a in tried[1:])
-    details = {"backend": backend, "fault": fault, "worked": " ".join(worked)}
+    details = {
+        "backend": backend,
+        "fault": fault,
+        "worked": "several" if worked[1:] else "".join(worked),
+    }
+    details |= {"p2p": "off"} if NO_P2P in worked else {}
+    details |= {"other_interface": "helps"} if INTERFACE in worked else {}
     if all(a.passed for a in attempts if a.backend == GLOO) and gloo_works:
         details["gloo"] = "works"
     evidence = (*evidence_of(first, with_nodes=with_nodes), *retries)

@@ -1,13 +1,11 @@
 """The circumstances of a crash, which are often all that there is to go on."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator, Sequence
 
 from opdoctor.model.facts import Facts
-from opdoctor.model.trial import Failure, Provider, Rebuild, Stage, Step, Trial
+from opdoctor.model.trial import Failure, Rebuild, Requirement, Stage, Step, Trial
 
 _OPENMP_RUNTIME = re.compile(r"lib(g|i)?omp5?$")
 _SYSTEM_FOLDERS = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/")
@@ -49,19 +47,22 @@ def libraries_of(failure: Failure, facts: Facts) -> list[str]:
     return odd[:_MOST_LIBRARIES] or ["no library was mapped twice or from an unexpected place"]
 
 
-def bundled_op_of(op: str, trials: Sequence[Trial]) -> list[str]:
-    """If ours runs and theirs crashes, the fault lies in that build rather than the machine."""
-    bundled = [t for t in trials if t.provider is Provider.BUNDLED and t.part == "kernel"]
-    twin = next((t for name in (op, "cpu_adam") for t in bundled if t.op == name), None)
+def stand_in_for(op: str, trials: Sequence[Trial]) -> list[str]:
+    """Says how the stand-in of a crashed op did. If that runs, the machine is not at fault."""
+    kernels = [t for t in trials if t.stands_in and t.part == "kernel"]
+    on_the_cpu = (t for t in kernels if Requirement.OPENMP in t.requires)
+    twin = next((t for t in kernels if t.op == op), None) or next(on_the_cpu, None)
     if (
         twin
         and twin.failure
         and not twin.failure.step.is_build
         and twin.failure.step is not Step.KEEP
     ):
-        return [f"the bundled {twin.op} fails too, so suspect the toolchain or the machine"]
+        return [f"the {twin.provider} {twin.op} fails too, so suspect the toolchain or the machine"]
     if twin and twin.reached is Stage.RAN:
-        return [f"the bundled {twin.op} survives, so suspect this build rather than the machine"]
+        return [
+            f"the {twin.provider} {twin.op} survives, so suspect this build rather than the machine"
+        ]
     return []
 
 

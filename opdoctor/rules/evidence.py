@@ -1,41 +1,26 @@
 """Weighs predictions against observations, and gathers what points to each cause."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from opdoctor.cuda import gpu_rules as gpu
-from opdoctor.cuda import toolkit_rules as cuda_toolkit
-from opdoctor.model.facts import Facts
+from opdoctor.knowledge.catalogue import built_in
+from opdoctor.knowledge.entries import Trait
+from opdoctor.model.diagnosis import Diagnosis
 from opdoctor.model.report import Severity
 from opdoctor.model.request import Request
 from opdoctor.model.text import listed
-from opdoctor.model.trial import Observations, Provider, Requirement, Stage, Step, Trial
-from opdoctor.providers.deepspeed import rules as deepspeed
-from opdoctor.providers.deepspeed.job import resources, settings
-from opdoctor.rules import binaries, collective, machine, toolchain
-from opdoctor.rules.diagnosis import Diagnosis
-from opdoctor.rules.failures import GENERIC_CAUSES
-from opdoctor.rules.observed import of_the_stack, of_trial
-from opdoctor.torch_jit import rules as extension_cache
+from opdoctor.model.trial import Requirement, Stage, Step, Trial
+from opdoctor.rules.rulebook import Record, Rulebook
 
-RULES = (
-    *(*machine.RULES, *toolchain.RULES, *cuda_toolkit.RULES, *gpu.RULES),
-    *(*deepspeed.RULES, *extension_cache.RULES, *binaries.RULES),
-    *(*settings.RULES, *resources.RULES, *collective.RULES),
-)
-TRIAL_RULES = (*deepspeed.TRIAL_RULES, *extension_cache.TRIAL_RULES, *binaries.TRIAL_RULES)
-
-_ALWAYS_OF_INTEREST = frozenset(
-    {Requirement.PYTHON, Requirement.TORCH, Requirement.DEEPSPEED, Requirement.DEVICE}
-)
+_NO_TOOLS = {Requirement.PYTHON, Requirement.TORCH, Requirement.DEVICE, Requirement.EXTENSION_CACHE}
 
 Claim = tuple[Diagnosis, list[Trial]]  # a diagnosis, and the trials that it is about
 
 
 @dataclass
 class Evidence:
+    """All that points to one cause."""
+
     diagnoses: list[Diagnosis] = field(default_factory=list)
     severities: list[Severity] = field(default_factory=list)
     concerned: list[Trial] = field(default_factory=list)
@@ -54,31 +39,32 @@ def _explains(prediction: Diagnosis, trial: Trial, symptom: Diagnosis) -> bool:
     if prediction.stage is Stage.LOADED:  # read from the very file: a cut one even gives SIGBUS
         return trial.failure.step in (Step.LOAD, Step.IMPORT)
     comes_later = prediction.stage is Stage.RAN and trial.failure.step is not Step.RUN
-    return symptom.cause in GENERIC_CAUSES and not comes_later
+    return built_in().has(symptom.cause, Trait.GENERIC) and not comes_later
 
 
 def _is_beside_the_point(prediction: Diagnosis, about: Sequence[Trial], request: Request) -> bool:
     """Whether it is only a remark on a tool that none of the selected ops is built with."""
-    is_about_a_tool = bool(prediction.needs) and _ALWAYS_OF_INTEREST.isdisjoint(prediction.needs)
+    is_about_a_tool = bool(prediction.requires) and _NO_TOOLS.isdisjoint(prediction.requires)
     is_a_remark = prediction.otherwise is Severity.INFO and not about
     return request.selected is not None and is_about_a_tool and is_a_remark
 
 
 def _claims(
-    facts: Facts, request: Request, observed: Observations, needed: set[Trial]
+    record: Record, failures: Sequence[Diagnosis], needed: set[Trial], book: Rulebook
 ) -> list[Claim]:
+    facts, request = record.facts, record.request
     # Needed ops first, so that theirs is the failure that a finding describes.
-    trials = sorted(
-        observed.trials, key=lambda t: (t not in needed, t.provider is Provider.BUNDLED)
-    )
-    general = [diagnosis for rule in RULES for diagnosis in rule(facts, request)]
+    trials = sorted(record.trials, key=lambda trial: (trial not in needed, trial.stands_in))
+    general = [diagnosis for rule in book.rules for diagnosis in rule(facts, request)]
     predictions = [(d, [trial for trial in trials if d.concerns(trial)]) for d in general]
+    symptoms = {}
     for trial in trials:
-        predictions += [(d, [trial]) for rule in TRIAL_RULES for d in rule(trial, facts, request)]
-    symptoms = {trial: of_trial(trial, facts, trials) for trial in trials if trial.failure}
-    shared = [
-        (d, [t for t in trials if d.concerns(t)]) for d in of_the_stack(observed, facts, request)
-    ]
+        owner = book.owners[trial.provider]
+        rules = (*owner.trial_rules, *book.trial_rules)
+        predictions += [(d, [trial]) for rule in rules for d in rule(trial, facts, request)]
+        if trial.failure:
+            symptoms[trial] = owner.diagnose(trial, trial.failure, record)
+    shared = [(d, [trial for trial in trials if d.concerns(trial)]) for d in failures]
     seen = {diagnosis.cause for diagnosis in (*symptoms.values(), *(d for d, _ in shared))}
 
     standing: list[Claim] = []
@@ -99,32 +85,32 @@ def _claims(
 
 
 def gather(
-    facts: Facts, request: Request, observed: Observations, needed: set[Trial]
+    record: Record, failures: Sequence[Diagnosis], needed: set[Trial], book: Rulebook
 ) -> dict[str, Evidence]:
-    """By cause id."""
-    cases: dict[str, Evidence] = {}
-    for diagnosis, about in _claims(facts, request, observed, needed):
+    """Sorts the evidence by cause id. `failures` are those that belong to no single op."""
+    by_cause: dict[str, Evidence] = {}
+    for diagnosis, about in _claims(record, failures, needed, book):
         severities = [diagnosis.if_needed] if needed.intersection(about) else []
         if diagnosis.otherwise and (about or not diagnosis.only_with_ops):
             severities.append(diagnosis.otherwise)
         if severities:
-            case = cases.setdefault(diagnosis.cause, Evidence())
-            case.diagnoses.append(diagnosis)
-            case.severities += severities
-            case.concerned += about
-            case.blocked += about if diagnosis.certain else []
-    return cases
+            evidence = by_cause.setdefault(diagnosis.cause, Evidence())
+            evidence.diagnoses.append(diagnosis)
+            evidence.severities += severities
+            evidence.concerned += about
+            evidence.blocked += about if diagnosis.certain else []
+    return by_cause
 
 
 def unproven(
-    cases: Mapping[str, Evidence], needed: set[Trial], trials: Sequence[Trial]
+    by_cause: Mapping[str, Evidence], needed: set[Trial], trials: Sequence[Trial]
 ) -> Evidence | None:
     """For the needed ops that fell short of proof with no error to say why."""
-    errors = (case for case in cases.values() if Severity.ERROR in case.severities)
-    explained = {trial for case in errors for trial in case.concerned}
+    errors = (evidence for evidence in by_cause.values() if Severity.ERROR in evidence.severities)
+    explained = {trial for evidence in errors for trial in evidence.concerned}
     short = [t for t in trials if t in needed and not t.proven and t not in explained]
     if not short:
         return None
     summary = f"{listed(dict.fromkeys(trial.op for trial in short))} could not be proven"
-    evidence = tuple(f"{trial.op}: {trial.note or 'not tried'}" for trial in short)
-    return Evidence([Diagnosis("op-unproven", summary, evidence)], [Severity.ERROR], short)
+    notes = tuple(f"{trial.op}: {trial.note or 'not tried'}" for trial in short)
+    return Evidence([Diagnosis("op-unproven", summary, notes)], [Severity.ERROR], short)

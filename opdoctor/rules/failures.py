@@ -1,20 +1,14 @@
 """Names the cause of a failure that was observed."""
 
-from __future__ import annotations
-
 import shlex
-from dataclasses import replace
+from collections.abc import Container
 
-from opdoctor.knowledge.catalogue import causes
-from opdoctor.logs.excerpt import brief, crash_lines, telling_lines
-from opdoctor.logs.signatures import sightings
+from opdoctor.knowledge.catalogue import Catalogue
+from opdoctor.logs.causes import causes_shown
+from opdoctor.logs.excerpt import crash_lines, telling_lines
+from opdoctor.model.diagnosis import Diagnosis
+from opdoctor.model.text import capitalised
 from opdoctor.model.trial import Failure, FailureKind, Step
-from opdoctor.rules.diagnosis import Diagnosis
-
-# The causes that only restate the symptom. A rule that knows more takes their place.
-GENERIC_CAUSES = frozenset(
-    {"op-build-failed", "op-load-failed", "op-run-failed", "op-requirement-missing"}
-)
 
 _BY_SIGNAL = {"SIGSEGV": "op-segfault", "SIGILL": "illegal-instruction", "SIGBUS": "op-bus-error"}
 _SENT_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGHUP", "SIGINT", "SIGXCPU")
@@ -52,41 +46,35 @@ def _by_signal(failure: Failure) -> str:
     return _BY_SIGNAL.get(failure.signal or "", _by_step(failure.step))
 
 
-def _context(failure: Failure) -> list[str]:
-    stage = f"stage: {failure.step.value}" + (f" ({failure.activity})" if failure.activity else "")
-    return [stage, f"command: {shlex.join(failure.command)}"] if failure.command else [stage]
-
-
-def _diagnose(subject: str, failure: Failure) -> Diagnosis:
-    during, context = _DURING[failure.step], _context(failure)
+def diagnose_failure(
+    subject: str, failure: Failure, catalogue: Catalogue, ruled_out: Container[str], is_name: bool
+) -> Diagnosis:
+    """Names the cause. `subject` is what failed: a name, or a phrase such as "the canary"."""
+    during, opening = _DURING[failure.step], subject if is_name else capitalised(subject)
     details = {"step": failure.step.value, "subject": subject}
-    if failure.ending is FailureKind.WRONG_RESULT:
-        lines = telling_lines(failure.output, from_compiler=False)[-1:]
-        summary = f"{subject} ran and gave wrong numbers"
-        return Diagnosis("op-wrong-result", summary, (*lines, *context), details)
-    if failure.ending is FailureKind.TIMEOUT:
-        lines = telling_lines(failure.output, from_compiler=False)
-        summary = f"{subject} hung {during}, and was stopped after {failure.seconds:g} s"
+    stage = f"stage: {failure.step.value}" + (f" ({failure.activity})" if failure.activity else "")
+    context = (stage, f"command: {shlex.join(failure.command)}") if failure.command else (stage,)
+
+    def diagnosis(cause: str, summary: str, *evidence: str) -> Diagnosis:
+        return Diagnosis(cause, summary, evidence, details, observed=True, context=context)
+
+    lines = telling_lines(failure.output, from_compiler=False)
+    if failure.kind is FailureKind.WRONG_RESULT:
+        summary = f"{opening} ran and gave wrong numbers"
+        return diagnosis("op-wrong-result", summary, *lines[-1:], *context)
+    if failure.kind is FailureKind.TIMEOUT:
+        summary = f"{opening} hung {during}, and was stopped after {failure.seconds:g} s"
         details["seconds"] = f"{failure.seconds:g}"
-        return Diagnosis("op-hang", summary, (*lines, *context), details)
-
+        return diagnosis("op-hang", summary, *lines, *context)
     # An abort comes with a message. After any other signal, what was printed is beside the point.
-    seen = sightings(failure.output) if failure.signal in (None, "SIGABRT") else []
-    if seen:
-        cause = seen[0].cause
-        summary = f"{causes()[cause].title}: {subject} failed {during}"
-        evidence = (brief(seen[0].line), *context)
-        return Diagnosis(cause, summary, evidence, {**details, **seen[0].details})
+    has_a_message = failure.signal in (None, "SIGABRT")
+    for match in causes_shown(failure.output, catalogue, ruled_out) if has_a_message else ():
+        summary = f"{catalogue.causes[match.cause].title}: {subject} failed {during}"
+        details.update(match.details)
+        return diagnosis(match.cause, summary, match.line.text, *context)
     if failure.signal:
-        victim = f"The compiler of {subject}" if failure.step.is_build else subject
+        victim = f"The compiler of {subject}" if failure.step.is_build else opening
         summary = f"{victim} was killed by {failure.signal} {during}"
-        evidence = (*context, *crash_lines(failure.output))
-        return Diagnosis(_by_signal(failure), summary, evidence, details)
+        return diagnosis(_by_signal(failure), summary, *context, *crash_lines(failure.output))
     lines = telling_lines(failure.output, from_compiler=failure.step.is_build)
-    return Diagnosis(
-        _by_step(failure.step), f"{subject} failed {during}", (*lines, *context), details
-    )
-
-
-def diagnose(subject: str, failure: Failure) -> Diagnosis:
-    return replace(_diagnose(subject, failure), observed=True)
+    return diagnosis(_by_step(failure.step), f"{opening} failed {during}", *lines, *context)

@@ -1,17 +1,16 @@
-"""Turns cases into findings, and trials into op rows."""
-
-from __future__ import annotations
+"""Turns the evidence into findings, and trials into op rows."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from opdoctor.knowledge.catalogue import causes
+from opdoctor.knowledge.entries import Cause, Trait
 from opdoctor.model.facts import Facts
+from opdoctor.model.observations import Observations
+from opdoctor.model.released import ProviderName
 from opdoctor.model.report import Finding, Op, Part
-from opdoctor.model.request import Depth, Request
-from opdoctor.model.trial import Installed, Observations, Provider, Step, Trial
+from opdoctor.model.request import Command, Request
+from opdoctor.model.trial import Installed, Step, Trial
 from opdoctor.rules.evidence import Evidence, gather, unproven
-from opdoctor.rules.failures import GENERIC_CAUSES
-from opdoctor.rules.need import needed_trials
+from opdoctor.rules.rulebook import Record, Rulebook
 
 _MOST_EVIDENCE = 24
 
@@ -20,90 +19,103 @@ def _unique(items: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(items))
 
 
-def _evidence(cause: str, case: Evidence) -> tuple[str, ...]:
-    predicted = [diagnosis for diagnosis in case.diagnoses if not diagnosis.observed]
-    observed = [diagnosis for diagnosis in case.diagnoses if diagnosis.observed]
+def _lines(cause: Cause, evidence: Evidence) -> tuple[str, ...]:
+    predicted = [diagnosis for diagnosis in evidence.diagnoses if not diagnosis.observed]
+    observed = [diagnosis for diagnosis in evidence.diagnoses if diagnosis.observed]
     lines = [line for diagnosis in predicted for line in (diagnosis.summary, *diagnosis.evidence)]
     # One failure stands for all that share a known cause. Unexplained ones may differ.
     lines = [*_unique(lines)[: _MOST_EVIDENCE // 2], *(observed[0].evidence if observed else ())]
-    for other in observed[1:] if cause in GENERIC_CAUSES else ():
+    for other in observed[1:] if Trait.GENERIC in cause.traits else ():
         lines.append(f"{other.details['subject']}: {other.evidence[0]}")
-    return _unique(line for line in lines if line != case.diagnoses[0].summary)[:_MOST_EVIDENCE]
+    return _unique(line for line in lines if line != evidence.diagnoses[0].summary)[:_MOST_EVIDENCE]
 
 
-def _finding(cause: str, case: Evidence, needed: set[Trial], request: Request) -> Finding:
-    details = {k: v for diagnosis in reversed(case.diagnoses) for k, v in diagnosis.details.items()}
-    # Remedies are for the needed ops, if it concerns any.
-    if subjects := [trial for trial in case.concerned if trial in needed] or case.concerned:
-        theirs = [trial for trial in subjects if trial.provider is not Provider.BUNDLED]
-        first = (theirs or subjects)[0]
-        details["ops"] = " ".join(_unique(t.op for t in subjects if t.provider is first.provider))
-        details["provider"] = first.provider.value
-        if first.reuses_build:
-            details["installed"] = first.installed.value
-    summary = case.diagnoses[0].summary
+def _about_the_ops(concerned: Sequence[Trial], needed: set[Trial]) -> dict[str, str]:
+    """The details that tell remedies which ops to mend: the needed ones, if there are any."""
+    subjects = [trial for trial in concerned if trial in needed] or concerned
+    first = min(subjects, key=lambda trial: trial.stands_in)
+    its_own = [trial for trial in subjects if trial.provider == first.provider]
+    details = {
+        "ops": " ".join(_unique(trial.op for trial in its_own)),
+        "provider": first.provider,
+        "package": " ".join(_unique(trial.package for trial in its_own if trial.package)),
+        "installed": first.installed.value if first.reuses_build else "",
+    }
+    return {name: value for name, value in details.items() if value}
+
+
+def _finding(cause: Cause, evidence: Evidence, needed: set[Trial], request: Request) -> Finding:
+    diagnoses, lines = evidence.diagnoses, _lines(cause, evidence)
+    details = {k: v for diagnosis in reversed(diagnoses) for k, v in diagnosis.details.items()}
+    if evidence.concerned and "elsewhere" not in details:
+        details |= _about_the_ops(evidence.concerned, needed)
     return Finding(
-        id=cause,
-        severity=min(case.severities, key=lambda severity: severity.rank),
-        summary=summary[0].upper() + summary[1:] if summary.startswith(("the ", "a ")) else summary,
-        consequence=causes()[cause].consequence,
-        evidence=_evidence(cause, case),
-        blocks=_unique(f"{trial.provider.value}/{trial.op}" for trial in case.blocked),
+        id=cause.id,
+        severity=min(evidence.severities, key=lambda severity: severity.rank),
+        summary=diagnoses[0].summary,
+        consequence=cause.consequence,
+        evidence=lines,
+        blocks=_unique(f"{trial.provider}/{trial.op}" for trial in evidence.blocked),
         details=details,
-        waived=cause in request.ignore,
+        waived=cause.id in request.ignore,
+        context=tuple(line for line in lines if any(line in each.context for each in diagnoses)),
     )
 
 
-def _part(trial: Trial, cases: Mapping[str, Evidence]) -> Part:
+def _part(trial: Trial, by_cause: Mapping[str, Evidence]) -> Part:
     # An op that ran correctly and could not be saved is still a compatible op.
     unsaved = trial.failure is not None and trial.failure.step is Step.KEEP
-    blockers = tuple(cause for cause, case in cases.items() if trial in case.blocked)
+    blockers = tuple(cause for cause, evidence in by_cause.items() if trial in evidence.blocked)
     compatible: bool | None = None
     if blockers and not unsaved:
         compatible = False
     elif trial.reached.rank >= trial.goal.rank:
         compatible = True
-    note = trial.note
-    if blockers:
-        note = blockers[0]
-    return Part(trial.part, trial.installed, compatible, trial.reached, note, trial.artefact)
+    note = blockers[0] if blockers else trial.note
+    state = trial.installed, compatible, trial.reached
+    return Part(trial.part, *state, note, trial.artefact, trial.awaits_device)
 
 
-def _op(trials: Sequence[Trial], cases: Mapping[str, Evidence], needed: set[Trial]) -> Op:
-    parts = tuple(_part(trial, cases) for trial in trials)
-    verdicts = {part.compatible for part in parts}
+def _op(trials: Sequence[Trial], by_cause: Mapping[str, Evidence], needed: set[Trial]) -> Op:
+    parts = tuple(_part(trial, by_cause) for trial in trials)
+    answers = {part.compatible for part in parts}
     installed = {part.installed for part in parts}
     return Op(
         name=trials[0].op,
-        provider=trials[0].provider,
+        provider=ProviderName(trials[0].provider),
         installed=installed.pop() if len(installed) == 1 else Installed.NO,
-        compatible=False if False in verdicts else None if None in verdicts else True,
+        compatible=False if False in answers else None if None in answers else True,
         reached=min((part.reached for part in parts), key=lambda stage: stage.rank),
-        findings=tuple(cause for cause, case in cases.items() if set(trials) & set(case.concerned)),
+        findings=tuple(
+            cause for cause, evidence in by_cause.items() if set(trials) & set(evidence.concerned)
+        ),
         needed=bool(needed.intersection(trials)),
         parts=parts,
     )
 
 
-def _order(cause: str, case: Evidence) -> tuple[int, bool, int]:
-    """Within a severity, what stops an op comes before what might."""
-    return (
-        min(severity.rank for severity in case.severities),
-        not case.blocked and bool(case.concerned),
-        causes()[cause].rank,
-    )
-
-
 def judge(
-    facts: Facts, request: Request, observed: Observations, *, final: bool = True
+    facts: Facts, request: Request, observed: Observations, book: Rulebook, *, final: bool = True
 ) -> tuple[tuple[Op, ...], tuple[Finding, ...]]:
-    """Not `final` while ops have yet to be compiled, so that they are not faulted for that."""
-    trials = observed.trials
-    needed = needed_trials(trials, facts, request)
-    cases = gather(facts, request, observed, needed)
-    if final and request.depth is Depth.CHECK and (case := unproven(cases, needed, trials)):
-        cases["op-unproven"] = case
-    cases = dict(sorted(cases.items(), key=lambda item: _order(*item)))
+    """Makes the op rows and the findings. Unless `final`, an unproven op is not yet a fault."""
+    trials, record = observed.trials, Record(facts, request, observed.trials)
+    needed = {trial for trial in trials if book.owners[trial.provider].is_needed(trial, record)}
+    by_cause = gather(record, observed.diagnoses, needed, book)
+    if final and request.command is Command.CHECK and (gap := unproven(by_cause, needed, trials)):
+        by_cause["op-unproven"] = gap
+
+    def place(cause: str) -> tuple[int, bool, int]:
+        """Within a severity, what stops an op comes before what might."""
+        evidence = by_cause[cause]
+        only_might = not evidence.blocked and bool(evidence.concerned)
+        return (
+            min(each.rank for each in evidence.severities),
+            only_might,
+            book.catalogue.rank(cause),
+        )
+
+    by_cause = {cause: by_cause[cause] for cause in sorted(by_cause, key=place)}
     keys = dict.fromkeys(trial.key for trial in trials)
-    ops = tuple(_op([t for t in trials if t.key == key], cases, needed) for key in keys)
-    return ops, tuple(_finding(cause, case, needed, request) for cause, case in cases.items())
+    ops = tuple(_op([t for t in trials if t.key == key], by_cause, needed) for key in keys)
+    causes = book.catalogue.causes
+    return ops, tuple(_finding(causes[c], by_cause[c], needed, request) for c in by_cause)

@@ -1,16 +1,14 @@
 """Rules about the system, the interpreter and resource limits."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from opdoctor.model import versions
+from opdoctor.model.diagnosis import Diagnosis
 from opdoctor.model.facts import Facts
 from opdoctor.model.report import Severity
 from opdoctor.model.request import Request
 from opdoctor.model.text import size
 from opdoctor.model.trial import Requirement
-from opdoctor.rules.diagnosis import Diagnosis
 
 # Docker's and Kubernetes' default of 64 MiB is the trap. NVIDIA suggests 1 GB.
 _LEAST_SHM = 512 << 20
@@ -23,7 +21,9 @@ _LEAST_OPEN_FILES = 1024
 def _beyond_proof(cause: str, summary: str, request: Request) -> Diagnosis:
     """A report can only say so. A build or a check has failed to do its job."""
     severity = Severity.ERROR if request.demands_proof else Severity.INFO
-    return Diagnosis(cause, summary, needs=(Requirement.PYTHON,), certain=False, if_needed=severity)
+    return Diagnosis(
+        cause, summary, requires=(Requirement.PYTHON,), certain=False, if_needed=severity
+    )
 
 
 def platform(facts: Facts, request: Request) -> Iterator[Diagnosis]:
@@ -41,14 +41,14 @@ def interpreter(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     if facts.python.is_absent:
         summary = facts.python.source
         yield Diagnosis(
-            "python-unusable", summary, needs=(Requirement.PYTHON,), otherwise=Severity.ERROR
+            "python-unusable", summary, requires=(Requirement.PYTHON,), otherwise=Severity.ERROR
         )
     if python and versions.within(python.version, before="3.8"):
         summary = f"Python {python.version} is too old to run opdoctor's trials"
         yield _beyond_proof("python-too-old", summary, request)
     if python and facts.torch.is_absent:
         summary = f"torch is not installed for {python.executable}"
-        yield Diagnosis("torch-missing", summary, needs=(Requirement.TORCH,))
+        yield Diagnosis("torch-missing", summary, requires=(Requirement.TORCH,))
 
 
 def shared_memory(facts: Facts, request: Request) -> Iterator[Diagnosis]:

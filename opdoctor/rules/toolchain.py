@@ -1,34 +1,32 @@
 """Rules about the host compiler and what it builds against."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from opdoctor.knowledge import torch_releases
-from opdoctor.logs.signatures import sightings
+from opdoctor.logs.causes import cause_of
 from opdoctor.model import versions
+from opdoctor.model.diagnosis import Diagnosis
 from opdoctor.model.facts import Facts
 from opdoctor.model.request import Request
 from opdoctor.model.trial import Requirement
-from opdoctor.rules.diagnosis import Diagnosis
 from opdoctor.rules.need import severity_for_torch_builds
 
 
 def _stops_torch_builds(facts: Facts, request: Request, cause: str, summary: str) -> Diagnosis:
     severity = severity_for_torch_builds(facts, request)
-    return Diagnosis(cause, summary, needs=(Requirement.TORCH_BUILD,), otherwise=severity)
+    return Diagnosis(cause, summary, requires=(Requirement.TORCH_BUILD,), otherwise=severity)
 
 
 def compiler(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     found, torch = facts.compiler.value, facts.torch.value
     if facts.compiler.is_absent:
         summary = f"There is no usable C++ compiler: {facts.compiler.source}"
-        yield Diagnosis("compiler-missing", summary, needs=(Requirement.COMPILER,))
+        yield Diagnosis("compiler-missing", summary, requires=(Requirement.COMPILER,))
     if found and facts.compiler_works.is_absent:
         complaint = facts.compiler_works.source
-        cause = next((seen.cause for seen in sightings(complaint)), "compiler-missing")
+        cause = cause_of(complaint, "compiler-missing")
         summary = f"{found.path} cannot build even a trivial library"
-        yield Diagnosis(cause, summary, (complaint,), needs=(Requirement.COMPILER,))
+        yield Diagnosis(cause, summary, (complaint,), requires=(Requirement.COMPILER,))
     if found and torch and found.family == "gcc":
         oldest = torch_releases.oldest_gcc(torch.version)
         if oldest and versions.within(found.version, before=str(oldest)):
@@ -40,12 +38,12 @@ def libraries(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     if facts.openmp.is_absent:
         summary = f"{facts.compiler.value} cannot build with OpenMP"
         yield Diagnosis(
-            "openmp-missing", summary, (facts.openmp.source,), needs=(Requirement.OPENMP,)
+            "openmp-missing", summary, (facts.openmp.source,), requires=(Requirement.OPENMP,)
         )
     if facts.libaio.is_absent:
         summary = "A test program does not build against libaio"
         yield Diagnosis(
-            "libaio-missing", summary, (facts.libaio.source,), needs=(Requirement.LIBAIO,)
+            "libaio-missing", summary, (facts.libaio.source,), requires=(Requirement.LIBAIO,)
         )
 
 

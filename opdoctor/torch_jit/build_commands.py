@@ -1,7 +1,5 @@
 """The commands in a build.ninja that torch wrote, and ways to vary them."""
 
-from __future__ import annotations
-
 import re
 import shlex
 from collections.abc import Iterator
@@ -18,7 +16,7 @@ Flag = tuple[str, ...]  # an option, with its argument where that is a separate 
 
 _WITH_ARGUMENT = frozenset(
     """-c -o -I -D -U -L -MF -isystem -include -ccbin -gencode -Xcompiler -Xptxas -Xcudafe -Xlinker
-    --compiler-options --dependency-output --threads --diag-suppress""".split()  # noqa: SIM905
+    --compiler-options --dependency-output --threads --diag-suppress""".split()
 )
 _DEPENDENCY_FLAGS = ("-MMD", "-MD", "-MF", "--dependency-output", "--generate-dependencies")
 

@@ -1,7 +1,5 @@
 """torch's extension cache: where it is, and whether a job could build and load there."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import shutil

@@ -1,43 +1,46 @@
 """Builds and loads one small extension, to find out whether any torch extension can be."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from pathlib import Path
 
-from opdoctor.children.tasks import Deadline
-from opdoctor.model.trial import Failure, Step
+from opdoctor.model.facts import Facts, absent, known
+from opdoctor.model.observations import Observations
+from opdoctor.model.trial import Failure, Requirement, Step
+from opdoctor.resources import CSRC
+from opdoctor.rules import crashes
+from opdoctor.rules.need import severity_for_torch_builds
+from opdoctor.rules.observed import diagnose
+from opdoctor.rules.rulebook import Record
 from opdoctor.trials.context import Context
-from opdoctor.trials.torch_worker import SECONDS_PER_STEP, Stack, failure_from
+from opdoctor.trials.replies import failure_from, with_failed_command
 
 
-def with_failed_command(failure: Failure) -> Failure:
-    """Puts the command that ninja says failed in place of the one that ran ninja."""
-    _, failed, rest = failure.output.partition("FAILED: ")
-    command = rest.split("\n")[1:2] if failed else []
-    return replace(failure, command=tuple(command[0].split())) if command else failure
-
-
-def try_canary(context: Context, stack: Stack) -> Failure | None:
-    told = stack.told("canary")
-    if told is None:
-        return stack.failure
-    if failure := failure_from(told, Step.PREFLIGHT):
+def try_canary(context: Context) -> Failure | None:
+    torch = context.torch
+    assert torch
+    planned = torch.run("torch_jit.worker.canary.plan", source=str(CSRC / "canary/canary.cpp"))
+    if failure := planned.failure or failure_from(planned.data, Step.PREFLIGHT):
         return failure
     context.progress("a test extension", "compiling", brief=True)
     try:
-        folder = Path(told["folder"])
-        deadline = Deadline(context.request.time_for(SECONDS_PER_STEP))
+        folder = planned.data["folder"]
         outcome = context.supervisor.run(
-            ("ninja",), deadline, cwd=folder, variables=stack.variables
+            ("ninja",), context.deadline(), cwd=Path(folder), variables=torch.variables
         )
         if not outcome.ok:
             return with_failed_command(outcome.failure(Step.COMPILE))
-        if not stack.told("ready"):  # DeepSpeed's import took the worker down
-            with Stack(context, with_deepspeed=False) as spare:
-                return spare.ask(
-                    "workers.loading.canary", path=str(folder / "opdoctor_canary.so")
-                ).failure
-        return stack.ask("workers.loading.canary", path=str(folder / "opdoctor_canary.so")).failure
+        return torch.run("torch_jit.worker.canary.run", folder=folder).failure
     finally:
         context.progress("a test extension", None)
+
+
+def observe_canary(failure: Failure | None, record: Record) -> Observations:
+    if failure is None:
+        return Observations(facts=Facts(torch_extensions=known(True, "a test extension ran")))
+    diagnosis = diagnose("a small torch extension", failure, record.facts)
+    if failure.is_crash:
+        twin = crashes.stand_in_for("", record.trials)
+        diagnosis = diagnosis.with_evidence("this was a clean build", *twin)
+    severity = severity_for_torch_builds(record.facts, record.request)
+    diagnosis = replace(diagnosis, requires=(Requirement.TORCH_BUILD,), otherwise=severity)
+    return Observations((), (diagnosis,), Facts(torch_extensions=absent(failure.last_words)))

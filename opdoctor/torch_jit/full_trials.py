@@ -1,38 +1,40 @@
-"""Full trials: DeepSpeed's own builder builds and loads the op, on a copy of the user's cache."""
-
-from __future__ import annotations
+"""Full trials: a provider's own builder builds and loads the op, on a copy of the user's cache."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opdoctor.children import tasks
-from opdoctor.children.tasks import Deadline
-from opdoctor.children.worker import Reply, run_worker
+from opdoctor.children.worker import Reply
 from opdoctor.files import names_in
-from opdoctor.model.request import Depth
+from opdoctor.model.request import Command
 from opdoctor.model.trial import (
     Failure,
     FailureKind,
     Installed,
     Rebuild,
     Requirement,
-    Stage,
     Step,
     Trial,
 )
 from opdoctor.torch_jit import user_cache
 from opdoctor.trials.context import Context
-from opdoctor.trials.replies import after, device_for, examined
-from opdoctor.trials.torch_worker import job_variables
+from opdoctor.trials.replies import after, examined
 
 _TRIAL_SECONDS = 3600
 # One compiler's peak on torch's headers is 1.6 GB for g++, and more for nvcc.
 _BYTES_PER_COMPILER = {False: 2 << 30, True: 4 << 30}
 _COMPILERS_PER_OP = 4  # most ops have no more files than this
 _ACTIVITY = {Step.COMPILE: "compiling", Step.LOAD: "loading", Step.RUN: "running"}
+
+
+@dataclass(frozen=True)
+class Builder:
+    title: str  # of its provider
+    task: str  # builds, loads and runs an op, given `op`, `device`, `folder` and `ignore_prebuilt`
+    device_for: Callable[[Context, Trial], str | None]
 
 
 def compiler_slots(context: Context, *, cuda: bool) -> int:
@@ -45,10 +47,10 @@ def compiler_slots(context: Context, *, cuda: bool) -> int:
 
 
 class FullTrials:
-    def __init__(self, context: Context, trials: Sequence[Trial]) -> None:
-        self._context, self._trials = context, trials
+    def __init__(self, context: Context, trials: Sequence[Trial], builder: Builder) -> None:
+        self._context, self._trials, self._builder = context, trials, builder
         slots = compiler_slots(
-            context, cuda=any(Requirement.NVCC in trial.needs for trial in trials)
+            context, cuda=any(Requirement.NVCC in trial.requires for trial in trials)
         )
         self._lanes = max(1, min(len(trials), slots // _COMPILERS_PER_OP))
         self._jobs = slots // self._lanes
@@ -57,7 +59,8 @@ class FullTrials:
         return tasks.side_by_side(self._try, self._trials, self._lanes)
 
     def _label(self, trial: Trial) -> str:
-        return f"DeepSpeed {trial.op} ({self._trials.index(trial) + 1} of {len(self._trials)})"
+        place = f"{self._trials.index(trial) + 1} of {len(self._trials)}"
+        return f"{self._builder.title} {trial.op} ({place})"
 
     def _try(self, trial: Trial) -> Trial:
         try:
@@ -74,7 +77,7 @@ class FullTrials:
             return nullcontext()
         return user_cache.turn_for(
             Path(trial.folders[0].path),
-            Deadline(self._context.request.time_for(_TRIAL_SECONDS)),
+            self._context.deadline(_TRIAL_SECONDS),
             lambda: self._context.progress(self._label(trial), "waiting for another build"),
         )
 
@@ -86,20 +89,19 @@ class FullTrials:
                 return replace(result, rebuild=Rebuild.FAILS)
             again, root = self._attempt(trial, clean=True)
             result = replace(result, rebuild=Rebuild.FAILS if again.failure else Rebuild.PASSES)
-            # A clean build can replace a cached one, but DeepSpeed would ignore it for a prebuilt.
+            # A clean build can replace a cached one, but the job would ignore it for a prebuilt.
             if self._keeps and not again.failure and trial.installed is not Installed.PREBUILT:
                 result = again
         return self._keep(result, root) if self._keeps and not result.failure else result
 
     @property
     def _keeps(self) -> bool:
-        return self._context.request.depth is Depth.BUILD
+        return self._context.request.command is Command.BUILD
 
     def _attempt(self, trial: Trial, *, clean: bool) -> tuple[Trial, Path]:
         context, label = self._context, self._label(trial)
-        assert context.python
         folder = context.supervisor.folder(trial.op)
-        variables = {**job_variables(context, folder), "MAX_JOBS": str(self._jobs)}
+        variables = {**context.variables_in(folder), "MAX_JOBS": str(self._jobs)}
         root = Path(variables["TORCH_EXTENSIONS_DIR"])
         for cached in () if clean else (Path(place.path) for place in trial.folders):
             user_cache.copy_out(cached, root / cached.name)
@@ -117,24 +119,16 @@ class FullTrials:
                 context.progress(label, activity)
 
         context.progress(label, "building again from nothing" if clean else "starting")
-        device = device_for(context, trial)
+        device = self._builder.device_for(context, trial)
         arguments = {
             "op": trial.op,
             "device": device,
             "folder": str(folder),
             "ignore_prebuilt": clean,
         }
-        deadline = Deadline(context.request.time_for(_TRIAL_SECONDS))
-        reply = run_worker(
-            *(
-                context.supervisor,
-                context.python,
-                "providers.deepspeed.worker.ops.prove",
-                arguments,
-                deadline,
-            ),
-            variables=variables,
-            on_news=show,
+        deadline = context.deadline(_TRIAL_SECONDS)
+        reply = context.run(
+            self._builder.task, arguments, deadline, variables=variables, on_news=show
         )
         result = after(trial, reply)
         built = root / trial.op / f"{trial.op}.so"
@@ -157,16 +151,14 @@ class FullTrials:
         return replace(trial, installed=Installed.CACHED, artefact=artefact)
 
 
-def awaits_full_trial(trial: Trial) -> bool:
-    return trial.reached is Stage.PREFLIGHT and not trial.failure
-
-
-def with_full_trials(context: Context, trials: Sequence[Trial]) -> tuple[Trial, ...]:
+def with_full_trials(
+    context: Context, trials: Sequence[Trial], builder: Builder
+) -> tuple[Trial, ...]:
     """Takes further those that passed preflight, unless the job would stop at their cache."""
     ready = [
         trial
-        for trial in filter(awaits_full_trial, trials)
-        if not any(folder.stops_the_job for folder in trial.folders)
+        for trial in trials
+        if trial.awaits_full_trial and not any(folder.stops_the_job for folder in trial.folders)
     ]
-    further = dict(zip(ready, FullTrials(context, ready).run(), strict=True))
+    further = dict(zip(ready, FullTrials(context, ready, builder).run(), strict=True))
     return tuple(further.get(trial, trial) for trial in trials)

@@ -4,8 +4,6 @@ torch's headers take two seconds per source file, and there are hundreds of file
 sources of all the ops are included into one file, where the header guards make that one pass.
 """
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,7 +14,7 @@ from opdoctor.children import tasks
 from opdoctor.children.supervisor import Outcome, Supervisor
 from opdoctor.children.tasks import Deadline
 from opdoctor.files import text_of
-from opdoctor.logs.text import clean_lines
+from opdoctor.logs.excerpt import clean_lines
 from opdoctor.model.trial import Failure, Step
 from opdoctor.torch_jit.build_commands import BuildCommands, Command, Flag, argv
 
@@ -59,10 +57,10 @@ class HeaderCheck:
         self._supervisor, self._compiler, self._seconds = supervisor, tuple(compiler), seconds
         self._scans: dict[tuple[Command, ...], dict[Command, set[str]]] = {}
 
-    def failures(self, plans: Mapping[str, BuildCommands]) -> dict[str, Failure]:
+    def failures(self, builds: Mapping[str, BuildCommands]) -> dict[str, Failure]:
         groups: dict[object, dict[str, list[Command]]] = {}
-        for op, plan in plans.items():
-            for command in plan.compiles:
+        for op, build in builds.items():
+            for command in build.compiles:
                 group = groups.setdefault((command.program, _standard(command)), {})
                 group.setdefault(op, []).append(command)
         found = tasks.side_by_side(self._check_group, groups.values())

@@ -1,7 +1,5 @@
 """Tries what each op's build depends on, with its real flags, in seconds and for all at once."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 from typing import TypeVar
@@ -13,7 +11,6 @@ from opdoctor.resources import CSRC
 from opdoctor.torch_jit.build_commands import BuildCommands, Command, argv
 from opdoctor.torch_jit.headers import HeaderCheck
 from opdoctor.trials.context import Context
-from opdoctor.trials.torch_worker import SECONDS_PER_STEP, Stack
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -29,27 +26,28 @@ def _generic(command: Command) -> Command:
     return Command(command.program, tuple(dict.fromkeys(reversed(flags)))[::-1])
 
 
-def _first(plan: BuildCommands, *, is_cuda: bool) -> Command | None:
-    return next((_generic(c) for c in plan.compiles if c.is_cuda == is_cuda), None)
+def _first(build: BuildCommands, *, is_cuda: bool) -> Command | None:
+    return next((_generic(c) for c in build.compiles if c.is_cuda == is_cuda), None)
 
 
 class _Preflight:
-    def __init__(self, context: Context, stack: Stack, plans: Mapping[str, BuildCommands]) -> None:
-        self._context, self._stack, self._plans = context, stack, plans
-        self._seconds = context.request.time_for(SECONDS_PER_STEP)
+    def __init__(self, context: Context, builds: Mapping[str, BuildCommands]) -> None:
+        assert context.torch
+        self._context, self._torch, self._builds = context, context.torch, builds
+        self._seconds = context.deadline().seconds
 
     def _shared(
         self, key_of: Callable[[BuildCommands], Key | None], check: Callable[[Key], Failure | None]
     ) -> dict[str, Failure]:
         """Checks once for all the ops that have the same key."""
-        keys = {op: key for op, plan in self._plans.items() if (key := key_of(plan))}
+        keys = {op: key for op, build in self._builds.items() if (key := key_of(build))}
         distinct = list(dict.fromkeys(keys.values()))
         results = dict(zip(distinct, tasks.side_by_side(check, distinct, 4), strict=True))
         return {op: failure for op, key in keys.items() if (failure := results[key])}
 
     def _run(self, command: tuple[str, ...], folder: Path) -> Failure | None:
         outcome = self._context.supervisor.run(
-            command, Deadline(self._seconds), cwd=folder, variables=self._stack.variables
+            command, Deadline(self._seconds), cwd=folder, variables=self._torch.variables
         )
         return None if outcome.ok else outcome.failure(Step.PREFLIGHT)
 
@@ -67,30 +65,28 @@ class _Preflight:
         return (
             self._compile(compile_command, "plain.cpp", folder)
             or self._run(argv((*link.program, "canary.o"), flags, "-o", "canary.so"), folder)
-            or self._stack.ask("workers.loading.library", path=str(folder / "canary.so")).failure
+            or self._torch.run("workers.loading.library", path=str(folder / "canary.so")).failure
         )
 
     def nvcc(self) -> dict[str, Failure]:
-        return self._shared(lambda plan: _first(plan, is_cuda=True), self._try_nvcc)
+        return self._shared(lambda build: _first(build, is_cuda=True), self._try_nvcc)
 
     def libraries(self) -> dict[str, Failure]:
-        def key_of(plan: BuildCommands) -> tuple[Command, Command] | None:
-            command = _first(plan, is_cuda=False)
-            return (command, plan.link) if command else None
+        def key_of(build: BuildCommands) -> tuple[Command, Command] | None:
+            command = _first(build, is_cuda=False)
+            return (command, build.link) if command else None
 
         return self._shared(key_of, self._try_libraries)
 
     def headers(self) -> dict[str, Failure]:
         compiler = self._context.facts.compiler.value
         command = compiler.command if compiler else ("c++",)
-        return HeaderCheck(self._context.supervisor, command, self._seconds).failures(self._plans)
+        return HeaderCheck(self._context.supervisor, command, self._seconds).failures(self._builds)
 
 
-def preflight(
-    context: Context, stack: Stack, plans: Mapping[str, BuildCommands]
-) -> dict[str, Failure]:
+def preflight(context: Context, builds: Mapping[str, BuildCommands]) -> dict[str, Failure]:
     """The failure that each op's build would meet first. Ops that pass are left out."""
-    checks = _Preflight(context, stack, plans)
+    checks = _Preflight(context, builds)
     last_first = (checks.libraries, checks.headers, checks.nvcc)
     found = tasks.side_by_side(lambda check: check(), last_first)
     return {op: failure for failures in found for op, failure in failures.items()}

@@ -1,19 +1,17 @@
-"""Rules about the real caches, which trials never build in."""
-
-from __future__ import annotations
+"""Rules about torch's real extension cache, which trials never build in."""
 
 import errno
 import os
 from collections.abc import Iterator
 from dataclasses import replace
 
+from opdoctor.model.diagnosis import Diagnosis
 from opdoctor.model.disk import BuildFolder, Lock
 from opdoctor.model.facts import NOT_PROBED, Facts
 from opdoctor.model.report import Severity
 from opdoctor.model.request import Request
 from opdoctor.model.text import duration, size
 from opdoctor.model.trial import Requirement, Trial
-from opdoctor.rules.diagnosis import Diagnosis
 
 # No op's objects and library fit in less. With debug information, some take hundreds of MB.
 _TOO_LITTLE_SPACE, _LITTLE_SPACE = 1 << 20, 200 << 20
@@ -54,20 +52,8 @@ def folders_of_an_op(trial: Trial, facts: Facts, request: Request) -> Iterator[D
         yield from _faults(folder, builds=not trial.reuses_build)
 
 
-def damaged_bundled_build(trial: Trial, facts: Facts, request: Request) -> Iterator[Diagnosis]:
-    if trial.cache_damage:
-        yield Diagnosis(
-            "stale-build-cache",
-            f"The cached build of the bundled {trial.op} is damaged",
-            (trial.cache_damage,),
-            stage=None,
-            certain=False,
-            if_needed=Severity.WARNING,
-        )
-
-
 def root_folder(facts: Facts, request: Request) -> Iterator[Diagnosis]:
-    """With DeepSpeed, each op's own folder is examined instead."""
+    """Finds faults in the cache as a whole. With JIT ops, their own folders count instead."""
     cache = facts.extension_cache
     if cache.value is None and cache is not NOT_PROBED:  # such as a dead network mount
         summary = f"torch's extension cache could not be examined: {cache.source}"
@@ -76,13 +62,13 @@ def root_folder(facts: Facts, request: Request) -> Iterator[Diagnosis]:
             summary,
             (),
             {"cache": "torch"},
-            (Requirement.DEEPSPEED,),
+            (Requirement.EXTENSION_CACHE,),
             stage=None,
         )
-    if facts.extension_cache.value and facts.deepspeed.value is None:
+    if facts.extension_cache.value and not request.selection.has_jit_ops:
         for fault in _faults(facts.extension_cache.value, builds=False):
             yield replace(fault, otherwise=Severity.WARNING)
 
 
 RULES = (root_folder,)
-TRIAL_RULES = (folders_of_an_op, damaged_bundled_build)
+TRIAL_RULES = (folders_of_an_op,)

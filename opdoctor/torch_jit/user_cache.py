@@ -4,8 +4,6 @@ ninja goes by file times and by its logs, and refers to outputs by relative name
 copied with its times is therefore as up to date in one place as in the other.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import shutil

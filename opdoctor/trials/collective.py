@@ -1,7 +1,5 @@
 """Tries collectives under a deadline of our own, since the libraries overrun theirs."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -21,7 +19,7 @@ from opdoctor.model.collective import (
     variables_for,
 )
 from opdoctor.model.facts import NOT_PROBED, Fact, Facts, known, unknown
-from opdoctor.model.request import Depth, Request
+from opdoctor.model.request import Command, Depth, Request
 from opdoctor.model.trial import Failure, FailureKind, Step
 from opdoctor.privacy.secrets import shortened
 from opdoctor.trials.context import Context
@@ -70,7 +68,7 @@ def _telling_line(output: str) -> str | None:
 
 
 def _mishap(node: int, failure: Failure) -> RankFailure:
-    hung, output = failure.ending is FailureKind.TIMEOUT, failure.output
+    hung, output = failure.kind is FailureKind.TIMEOUT, failure.output
     message = (not hung and _telling_line(output)) or failure.last_words
     # Where in its own source a library was is no help.
     message = shortened(re.sub(r"\[(enforce fail at )?[\w./-]+\.cc:\d+\] ?", "", message), 300)
@@ -135,7 +133,7 @@ def nccl_retries(*, several_gpus: bool, several_nodes: bool) -> list[tuple[str, 
 def try_on_this_machine(context: Context) -> Fact[tuple[Attempt, ...]]:
     """A job's first collective has been seen to hang with a single GPU."""
     request, python = context.request, context.python
-    is_wanted = request.depth is Depth.DEEP or (request.depth is Depth.CHECK and request.config)
+    is_wanted = request.depth is Depth.DEEP or (request.command is Command.CHECK and request.config)
     if not is_wanted or request.no_device or request.in_cluster or context.skip_reason():
         return NOT_PROBED
     if not (python and context.facts.torch_import.value):
@@ -157,7 +155,7 @@ def try_on_this_machine(context: Context) -> Fact[tuple[Attempt, ...]]:
                 Share(backend, 0, 0, ranks, ranks),
                 {"file": str(context.supervisor.folder("collective") / "store")},
                 variables_for(backend, settings, LOOPBACK),
-                Deadline(request.time_for(IMPORT_SECONDS)),
+                context.deadline(IMPORT_SECONDS),
             )
         except (NoBackend, OSError):
             return None

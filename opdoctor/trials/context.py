@@ -1,13 +1,21 @@
 """What every trial of one examination shares."""
 
-from __future__ import annotations
+from collections.abc import Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
-from dataclasses import dataclass
-
+from opdoctor.children.forks import ForkServer
 from opdoctor.children.supervisor import Supervisor
-from opdoctor.model.facts import DeepSpeed, Facts
+from opdoctor.children.tasks import Deadline
+from opdoctor.children.worker import Reply, run_worker
+from opdoctor.model.facts import Facts
 from opdoctor.model.request import Depth, Request
+from opdoctor.model.trial import Failure
 from opdoctor.trials.progress import Progress
+
+SECONDS_PER_STEP = 300
 
 
 @dataclass(frozen=True)
@@ -17,6 +25,49 @@ class Context:
     request: Request
     python: str | None  # None when the examined interpreter cannot run workers
     progress: Progress
+    job_variables: Mapping[str, str] = field(default_factory=dict)  # from --accelerator and --arch
+    torch: ForkServer | None = None  # the worker that imports torch, for others to fork from
+    canary: Future[Failure | None] | None = None  # whether torch can build any extension
+
+    def deadline(self, seconds: float = SECONDS_PER_STEP) -> Deadline:
+        return Deadline(self.request.time_for(seconds))
+
+    def variables_in(self, folder: Path) -> dict[str, str]:
+        """The job's variables, with every cache that it writes moved into `folder`."""
+        return {
+            "TORCH_EXTENSIONS_DIR": str(folder / "extensions"),
+            "TRITON_CACHE_DIR": str(folder / "triton"),
+            "CCACHE_READONLY": "1",
+            "CCACHE_NOSTATS": "1",
+            **self.job_variables,
+        }
+
+    def run(
+        self, task: str, arguments: Mapping[str, Any], deadline: Deadline, **more: Any
+    ) -> Reply:
+        """Runs a task in a new worker."""
+        assert self.python
+        return run_worker(self.supervisor, self.python, task, arguments, deadline, **more)
+
+    def run_as_a_job(
+        self, task: str, arguments: Mapping[str, Any], deadline: Deadline, **more: Any
+    ) -> Reply:
+        """Runs a task in a new worker that has the job's variables and caches of its own."""
+        try:
+            variables = self.variables_in(self.supervisor.folder("job"))
+        except OSError:  # no scratch folder, which any trial that compiles reports
+            variables = dict(self.job_variables)
+        arguments = {**arguments, "gpu": self.sees_a_gpu}
+        return self.run(task, arguments, deadline, variables=variables, **more)
+
+    @property
+    def sees_a_gpu(self) -> bool:
+        return bool(self.facts.nvidia.value and self.facts.nvidia.value.visible)
+
+    @property
+    def torch_failure(self) -> Failure | None:
+        """Waits for torch's import, and says how it failed, if it did."""
+        return self.torch.failure if self.torch and self.torch.reply("torch") is None else None
 
     @property
     def devices(self) -> list[int]:
@@ -26,10 +77,6 @@ class Context:
             return []
         firsts = {gpu.name: gpu.index for gpu in reversed(nvidia.visible) if gpu.index is not None}
         return sorted(firsts.values())
-
-    @property
-    def deepspeed(self) -> DeepSpeed | None:
-        return self.request.deepspeed_in(self.facts)
 
     @property
     def can_import(self) -> bool:

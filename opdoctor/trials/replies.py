@@ -1,25 +1,28 @@
-"""Records what became of a DeepSpeed op in a worker."""
+"""Records what became of an op in a worker."""
 
-from __future__ import annotations
-
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from opdoctor.children.worker import Reply
 from opdoctor.files import search_path
 from opdoctor.model.disk import Binary
-from opdoctor.model.trial import NO_DEVICE, Requirement, Stage, Step, Trial
-from opdoctor.providers.deepspeed.listing import accelerator_of
-from opdoctor.torch_jit.canary import with_failed_command
+from opdoctor.model.trial import NO_DEVICE, Failure, FailureKind, Stage, Step, Trial
 from opdoctor.trials.context import Context
 
-_NO_REFERENCE = "loaded: no reference to run"
+NOT_CHECKED = "loads; its results were not checked"
 
 
-def device_for(context: Context, trial: Trial) -> str | None:
-    """For the op's check. A host op runs regardless, and uses a GPU only for a copy-back."""
-    if context.devices and accelerator_of(context.facts) == "cuda":
-        return f"cuda:{context.devices[0]}"
-    return None if Requirement.DEVICE in trial.needs else "cpu"
+def failure_from(data: Mapping[str, Any], step: Step) -> Failure | None:
+    """Makes a failure of an exception that a worker caught and carried on from."""
+    return Failure(step, FailureKind.ERROR, data["error"]) if "error" in data else None
+
+
+def with_failed_command(failure: Failure) -> Failure:
+    """Puts the command that ninja says failed in place of the one that ran ninja."""
+    _, failed, rest = failure.output.partition("FAILED: ")
+    command = rest.split("\n")[1:2] if failed else []
+    return replace(failure, command=tuple(command[0].split())) if command else failure
 
 
 def examined(context: Context, path: str, reply: Reply) -> Binary:
@@ -44,5 +47,6 @@ def after(trial: Trial, reply: Reply) -> Trial:
         return replace(trial, note=reply.data["not_loaded"])
     if Step.COMPARE in reply.steps:
         return replace(trial, reached=Stage.RAN, note=reply.data["note"])
-    note = reply.data.get("note") or (NO_DEVICE if reply.data["has_check"] else _NO_REFERENCE)
-    return replace(trial, reached=Stage.LOADED, note=note)
+    awaits_device = reply.data["has_check"] and not reply.data.get("note")
+    note = reply.data.get("note") or (NO_DEVICE if awaits_device else NOT_CHECKED)
+    return replace(trial, reached=Stage.LOADED, note=note, awaits_device=awaits_device)

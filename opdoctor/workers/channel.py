@@ -45,6 +45,9 @@ class Channel:
         self.finish()
         os._exit(0)
 
+    def close(self) -> None:
+        self._pipe.close()
+
     def _send(self, **event: Any) -> None:
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(Exception):

@@ -50,6 +50,7 @@ def test_a_small_dev_shm_and_a_missing_compiler_are_pinned_on_their_nodes(cluste
     assert all(re.findall(r"exitcode *: (-?\d+)", node.err)[-1] == "1" for node in nodes)
 
 
+@pytest.mark.slow
 def test_nodes_that_never_start_die_midway_or_lack_torch_are_named(cluster, bare_python):
     nodes = cluster(5)
     nodes[3].env["VIRTUAL_ENV"] = str(bare_python.parents[1])

@@ -10,17 +10,15 @@ import pytest
 from opdoctor.children.supervisor import Supervisor
 from opdoctor.model.arch import Arch
 from opdoctor.model.facts import Accelerator, Facts, Gpu, GpuState, Nvidia, known
+from opdoctor.model.observations import Observations
 from opdoctor.model.request import Depth, Request
-from opdoctor.model.trial import Observations
-from opdoctor.remedies.advice import remedies_for
-from opdoctor.remedies.situation import Situation
-from opdoctor.rules.findings import judge
 from opdoctor.trials import collective
 from opdoctor.trials.context import Context
 from opdoctor.trials.progress import silent
 from tests.support import needs
 from tests.support.libraries import DOUBLES
 from tests.support.machine import Machine
+from tests.unit.described import judge, remedies_for
 
 pytestmark = [needs.compiler, needs.module("torch")]
 
@@ -111,7 +109,7 @@ def test_on_a_double_of_nccl_the_setting_that_worked_is_offered(
             Nvidia(GpuState.READY, tuple(Gpu("A100", Arch(8, 0), index=n) for n in range(gpus))), ""
         ),
     )
-    request = Request(Depth.DEEP)
+    request = Request(depth=Depth.DEEP)
     with Supervisor({**os.environ, **double}) as supervisor:
         tried = collective.try_on_this_machine(
             Context(supervisor, facts, request, sys.executable, silent)
@@ -120,9 +118,7 @@ def test_on_a_double_of_nccl_the_setting_that_worked_is_offered(
     facts = replace(Facts(), collectives=tried)
     findings = judge(facts, request, Observations())[1]
     assert [(f.id, f.severity.value) for f in findings] == ([(cause, "error")] if cause else [])
-    remedies = [
-        r for f in findings for r in remedies_for(Situation(facts, request, f)) if r.verified
-    ]
+    remedies = [r for f in findings for r in remedies_for(facts, request, f) if r.verified]
     assert bool(remedies) == bool(verified)
     assert not verified or verified in " ".join([remedies[0].summary, *remedies[0].commands])
 

@@ -136,6 +136,7 @@ def test_wrong_numbers(machine):
     assert "weights[0] is " in report.text_of("op-wrong-result")
 
 
+@pytest.mark.ci
 def test_a_hang_on_load(machine):
     machine.compile_with(faults.HANG)
     report = machine.report("--op", "cpu_lion", "--timeout", "20")

@@ -116,6 +116,7 @@ def test_a_cache_that_is_a_file(machine):
     assert machine.cache.read_text() == "precious"
 
 
+@pytest.mark.ci
 def test_sixteen_builds_at_once_leave_one_good_entry(machine):
     builds = [machine.start("build", "cpu_lion") for _ in range(16)]
     outputs = [build.communicate() for build in builds]

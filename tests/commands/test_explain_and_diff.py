@@ -5,10 +5,13 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opdoctor.compare.differences import differences
+from opdoctor import InputError
+from opdoctor.compare.differences import compare
+from opdoctor.flows.diff import load_report
+from opdoctor.model.saved import saved_report
 from tests.support import needs
 from tests.support.machine import OPDOCTOR
 from tests.support.schema import validated
@@ -145,7 +148,7 @@ def test_a_version_of_5000_digits_is_only_another_version(tmp_path):
 
 
 NAMES = st.sampled_from(
-    "value state version cuda total gpus index name features selected memlock torch deepspeed shm nvidia "  # noqa: SIM905
+    "value state version cuda total gpus index name features selected memlock torch deepspeed shm nvidia "
     "limits toolkits packages environment compiler cpu id severity findings compatible prebuilt_ops numpy".split()
 )
 DATA = st.recursive(
@@ -154,14 +157,28 @@ DATA = st.recursive(
 )
 REPORTS = st.fixed_dictionaries(
     {
-        "facts": st.dictionaries(NAMES, st.fixed_dictionaries({"value": DATA})),
-        "ops": DATA,
-        "findings": DATA,
-    }
+        "facts": st.dictionaries(NAMES, st.fixed_dictionaries({"value": DATA}), max_size=2),
+    },
+    optional={"ops": DATA, "findings": DATA},
 )
 
 
+@settings(max_examples=200)
 @given(REPORTS, REPORTS)
-def test_a_report_of_any_shape_differs_from_itself_in_nothing(one, other):
-    assert differences(one, one) == ([], [])
-    assert all(isinstance(d.failing, str) for d in differences(one, other)[0])
+def test_a_report_of_any_shape_is_compared_or_called_damaged(one, other):
+    try:
+        one, other = (saved_report({"schema_version": 1, **each}) for each in (one, other))
+        same, different = compare(one, one), compare(one, other)
+    except InputError as error:
+        assert "is damaged: " in str(error)  # noqa: PT017
+    else:
+        assert (same.ranked, same.one_sided) == ([], ())
+        assert all(isinstance(difference.failing, str) for difference in different.ranked)
+
+
+def test_a_damaged_report_is_refused_with_its_file_and_key(tmp_path):
+    saved = json.loads((LOGS.parent / "reports/node-healthy.json").read_text())
+    saved["facts"]["torch"]["value"]["version"] = ["2"]
+    (tmp_path / "odd.json").write_text(json.dumps(saved))
+    with pytest.raises(InputError, match=r"odd\.json: its fact torch is damaged: .*version"):
+        load_report(str(tmp_path / "odd.json"))

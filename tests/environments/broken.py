@@ -33,7 +33,11 @@ class Fault:
 def fault(cause, job_says, stacks=("current",), marks=(), **fields):
     def register(apply):
         for stack in stacks:
-            slow = [] if stack in BOTH else [pytest.mark.slow]
+            # CI can afford a minute of compiling for a warm cache only once.
+            is_quick = stack == "current" or (
+                stack == "older" and "warm" not in apply.__code__.co_names
+            )
+            slow = [] if is_quick else [pytest.mark.slow]
             row = stack, Fault(apply, cause, job_says, **fields)
             FAULTS.append(pytest.param(*row, id=f"{apply.__name__}-{stack}", marks=[*marks, *slow]))
         return apply

@@ -32,7 +32,7 @@ def test_the_job_fails_and_opdoctor_names_the_cause_first(
     assert first_cause_in_log(broken, status, output) in (fault.cause, fault.log_shows), output
 
     verdict = report.op(fault.op, "deepspeed")["compatible"] if fault.op else False
-    if fault.op and request.config.getoption("--all-environments"):
+    if fault.op and request.config.getoption("--tier") == "all":
         score = {
             "ds_report called the op OKAY": broken.ds_report_says_okay(fault.op),
             "opdoctor called the op compatible": verdict is True,

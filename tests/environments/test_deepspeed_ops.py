@@ -58,6 +58,7 @@ def test_the_wrong_step_size_in_an_old_cpu_lion_is_caught(stack):
     assert "weights[" in built.text_of("op-wrong-result")
 
 
+@pytest.mark.slow
 def test_a_crash_after_a_build_comes_with_its_circumstances(stack):
     machine = stack()
     twin = machine.folder / "elsewhere/libgomp-0123abcd.so.1"

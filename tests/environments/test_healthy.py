@@ -18,6 +18,7 @@ slow = pytest.mark.slow
     "name",
     ["current", "older", pytest.param("cuda", marks=slow), pytest.param("legacy", marks=slow)],
 )
+@pytest.mark.standard
 def test_a_stock_install_is_quiet_and_claims_nothing(stack, name):
     healthy = stack(name)
     report = healthy.report()
@@ -66,7 +67,7 @@ def lock_file_that_torch_2_14_leaves(stack):
 @pytest.mark.parametrize(
     ("name", "arrange"),
     [
-        ("older", Installation.warm),
+        pytest.param("older", Installation.warm, marks=pytest.mark.slow),
         ("current", cached_and_no_python_headers),
         ("current", prebuilt_in_an_image_with_no_tools),
         ("current", torchs_own_folder_on_the_library_path),

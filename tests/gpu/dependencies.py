@@ -13,10 +13,12 @@ WHEELS = Path(__file__).with_name("wheels")
 FOR_OPDOCTOR = {
     "click": "click",
     "distro": "distro",
+    "msgspec": "msgspec",
     "packaging": "packaging",
     "platformdirs": "platformdirs",
     "psutil": "psutil",
     "rich": "rich",
+    "webencodings": "webencodings",
     **({"tomli": "tomli"} if sys.version_info < (3, 11) else {}),
 }
 FOR_SOME_STEPS = {

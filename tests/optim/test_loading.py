@@ -34,6 +34,7 @@ def assert_steps(machine, code=STEP):
     return finished
 
 
+@pytest.mark.ci
 def test_ranks_that_start_together_build_once_and_later_ones_need_no_compiler(machine):
     calls = machine.folder / "calls"
     machine.env["CXX"] = machine.script("g++", f'echo "$@" >> {calls}; exec g++ "$@"')

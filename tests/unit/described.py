@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 from opdoctor.cuda import tables
+from opdoctor.flows.selection import select
+from opdoctor.flows.survey import with_targets
 from opdoctor.model.arch import Arch
 from opdoctor.model.facts import (
     Compiler,
@@ -18,7 +20,8 @@ from opdoctor.model.facts import (
     known,
 )
 from opdoctor.model.request import Request
-from opdoctor.probes.accelerator import choose_accelerator, choose_archs
+from opdoctor.providers.registry import built_in_registry
+from opdoctor.rules import findings
 
 
 def gcc(version, path="/usr/bin/c++"):
@@ -66,5 +69,17 @@ def gpu_node(request=Request(), **changes):  # noqa: B008
         **changes,
     }
     facts = Facts(**{n: v if hasattr(v, "source") else known(v, "test") for n, v in values.items()})
-    facts = replace(facts, accelerator=choose_accelerator(facts, request))
-    return replace(facts, target_archs=choose_archs(facts, request))
+    return with_targets(facts, request, built_in_registry())
+
+
+def selected(facts, request=Request()):  # noqa: B008
+    return select(facts, request, built_in_registry())
+
+
+def judge(facts, request, observed):
+    """Applies the built-in rules, as an examination does."""
+    return findings.judge(facts, selected(facts, request), observed, built_in_registry().rulebook)
+
+
+def remedies_for(facts, request, finding):
+    return built_in_registry().adviser.remedies_for(finding, facts, request)

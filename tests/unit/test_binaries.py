@@ -2,6 +2,7 @@ import io
 import struct
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -56,6 +57,7 @@ def test_a_corrupt_section_gives_no_more_than_it_could_hold(noise):
     assert sum(len(code.archs) for code in codes) <= len(noise) // 48
 
 
+@pytest.mark.standard
 @needs.compiler
 @settings(max_examples=60)
 @given(

@@ -6,16 +6,18 @@ import re
 import pytest
 
 from opdoctor.knowledge import packages
-from opdoctor.knowledge.catalogue import causes, shared_remedies
-from opdoctor.knowledge.files import read
-from opdoctor.knowledge.log_reading import setting, symptoms
-from opdoctor.knowledge.signatures import signatures
-from opdoctor.logs.signatures import sightings
-from opdoctor.remedies.advice import LOG_VALUES, PLACEHOLDER, VALUES
-from opdoctor.remedies.conditions import CONDITIONS
+from opdoctor.knowledge.catalogue import built_in
+from opdoctor.knowledge.entries import PLACEHOLDER, Trait
+from opdoctor.knowledge.log_reading import log_patterns
+from opdoctor.logs.causes import causes_shown
+from opdoctor.providers.registry import built_in_registry
 from opdoctor.render.cause_page import page, render_cause
 from opdoctor.resources import PACKAGE
+from opdoctor.toml_files import read
 
+CATALOGUE = built_in()
+CAUSES, VOCABULARY = CATALOGUE.causes, built_in_registry().adviser.vocabulary
+REMEDIES = [*(r for cause in CAUSES.values() for r in cause.remedies), *CATALOGUE.for_any_cause]
 HARMLESS = [
     "[1/3] c++ -fopenmp -laio -std=c++20 -c cpu_adam.cpp",
     "Installed CUDA version 12.4 does not match the version torch was compiled with 12.1 but since",
@@ -27,51 +29,72 @@ HARMLESS = [
 
 
 @pytest.mark.parametrize(
-    "signature", [s for s in signatures() if s.only != "logs"], ids=lambda s: s.cause
+    "signature",
+    [
+        s
+        for s in CATALOGUE.signatures
+        if s.severity.value == "error" and not CATALOGUE.has(s.cause, Trait.NOT_FROM_TRIALS)
+    ],
+    ids=lambda s: s.cause,
 )
 def test_in_a_trial_each_signature_puts_its_cause_first_and_spares_its_near_miss(signature):
-    assert sightings(f"noise\r\n\x1b[31m{signature.like}\x1b[0m\n")[0].cause == signature.cause
-    assert re.search(signature.line, signature.like)
-    assert not re.search(signature.line, signature.unlike)
+    coloured = "".join(f"\x1b[31m{line}\x1b[0m\r\n" for line in signature.like.splitlines())
+    assert causes_shown(f"noise\r\n{coloured}")[0].cause == signature.cause
+    assert signature not in [match.signature for match in causes_shown(signature.unlike)]
+
+
+def test_in_a_trial_a_warning_counts_only_beside_its_symptom():
+    warning = (
+        "WARNING[XFORMERS]: xFormers can't load C++/CUDA extensions. xFormers was built for:\n"
+    )
+    assert causes_shown(warning + "KeyError: 'x'") == []
+    symptom = "NotImplementedError: No operator found for `memory_efficient_attention_forward`"
+    assert [match.cause for match in causes_shown(warning + symptom)] == ["torch-abi-mismatch"]
+
+
+def test_a_trial_is_not_blamed_on_a_launcher_that_it_never_had():
+    (match,) = causes_shown("ImportError: libmpi.so.40: cannot open shared object file")
+    assert (match.cause, match.details) == ("library-missing", {"library": "libmpi.so.40"})
 
 
 def test_symptoms_name_only_causes_and_marks_that_exist():
-    for symptom in symptoms():
-        assert {*symptom.causes, *(guess.cause for guess in symptom.guesses)} <= set(causes())
+    for symptom in log_patterns().symptoms:
+        assert {*symptom.causes, *(guess.cause for guess in symptom.guesses)} <= set(CAUSES)
         marks = [m for c in (symptom, *symptom.guesses) for m in (*c.with_, *c.without)]
-        assert {*marks, *symptom.needs, *symptom.doubt} <= set(setting("marks"))
+        assert {*marks, *symptom.needs, *symptom.doubt} <= set(log_patterns().marks)
         if len(symptom.guesses) > 1:
-            assert all(causes()[guess.cause].tell_apart for guess in symptom.guesses)
+            assert all(CAUSES[guess.cause].tell_apart for guess in symptom.guesses)
 
 
 @pytest.mark.parametrize("text", HARMLESS)
 def test_near_misses_match_nothing(text):
-    assert sightings(text) == []
+    assert causes_shown(text) == []
 
 
-REMEDIES = {
-    **{cause.id: cause.remedies for cause in causes().values()},
-    "whatever-the-cause": shared_remedies("whatever-the-cause"),
-}
+def test_every_condition_is_used_and_is_decided_in_one_way():
+    used = {n for r in REMEDIES for n in (*r.when, *r.unless, r.verified_when) if n}
+    by_details = {name for name, condition in CATALOGUE.conditions.items() if condition.details}
+    assert used == set(CATALOGUE.conditions) == by_details ^ set(VOCABULARY.conditions)
 
 
-@pytest.mark.parametrize("name", REMEDIES)
-def test_remedies_use_only_names_that_exist(name):
-    assert re.fullmatch("[a-z0-9]+(-[a-z0-9]+)+", name)
-    for remedy in REMEDIES[name]:
-        managers = read("packages.toml")["managers"] if remedy.install else ()
-        installs = [packages.install_command(manager, remedy.install) or "" for manager in managers]
-        values = [*remedy.set.values(), *remedy.prepend.values(), *remedy.append.values()]
-        text = " ".join([remedy.summary, *remedy.commands, *installs, *values])
-        assert {*PLACEHOLDER.findall(text), remedy.torch_cuda} <= {*VALUES, *LOG_VALUES, None}
-        assert {*remedy.when, *remedy.unless, remedy.verified_when} <= {*CONDITIONS, None}
-
-
-def test_every_condition_is_used():
-    remedies = [remedy for group in REMEDIES.values() for remedy in group]
-    assert {n for r in remedies for n in (*r.when, *r.unless, r.verified_when) if n} == set(
-        CONDITIONS
+def test_every_placeholder_is_used_and_those_of_system_packages_exist():
+    table = read("packages.toml")
+    installs = (
+        packages.install_command(m, p) or "" for m in table["managers"] for p in table["packages"]
     )
+    used = set(PLACEHOLDER.findall(" ".join([repr(REMEDIES), *installs]))) | {
+        r.torch_cuda for r in REMEDIES
+    }
+    own = set().union(*(cause.own_placeholders for cause in CAUSES.values()))
+    assert (
+        used - own - {None}
+        == {*VOCABULARY.anywhere, *VOCABULARY.on_this_machine, *VOCABULARY.in_logs} - own
+    )
+
+
+def test_causes_are_shown_only_by_facts_that_a_log_can_state():
+    facts = {*log_patterns().facts, *(name for p in built_in_registry() for name in p.log_patterns)}
+    assert {name for cause in CAUSES.values() for name in cause.shown_by} <= facts
 
 
 def words_with_dashes():
@@ -85,30 +108,31 @@ def words_with_dashes():
 
 # Encodings, packages, folders and the values of enums. A misspelt cause id is none of these.
 NOT_CAUSES = """
-    conda-forge conda-meta cuda-links cuda-toolkit driver-error flash-attn ignores-archs no-driver
-    no-gpu no-infiniband no-p2p no-torch nvidia-ml-py opdoctor-1 optional-binary pip-build-env
-    py-cpuinfo sbsa-linux shared-cache site-packages system-out torch-abi us-ascii utf-16 utf-8
-    utf-8-sig whatever-the-cause wrong-result
+    about-an-op about-the-config bad-check bad-linkage conda-forge conda-meta cuda-links cuda-toolkit
+    driver-error ignores-archs no-driver no-gpu no-infiniband no-p2p no-torch not-from-trials
+    opdoctor-2 optional-binary pip-build-env plug-in py-cpuinfo sbsa-linux shared-cache site-packages
+    spares-our-kernel stops-collectives stops-torch-on-gpu system-out us-ascii utf-8 utf-8-sig
+    wrong-result
 """
 
 
 def test_the_source_names_only_causes_in_the_catalogue():
-    named = set(words_with_dashes()) - set(CONDITIONS) - set(NOT_CAUSES.split())
+    named = set(words_with_dashes()) - set(CATALOGUE.conditions) - set(NOT_CAUSES.split())
     assert len(named) > 70
-    assert sorted(named - set(causes())) == []
+    assert sorted(named - set(CAUSES)) == []
 
 
-@pytest.mark.parametrize("cause", causes().values(), ids=lambda cause: cause.id)
+@pytest.mark.parametrize("cause", CAUSES.values(), ids=lambda cause: cause.id)
 def test_a_page_has_no_stand_in_for_an_example(cause):
-    for example in page(cause)["looks_like"]:
+    for example in page(cause, CATALOGUE)["looks_like"]:
         assert not re.search(r"(?<![\w.+-])[xy](?![\w-])", example)
 
 
 def test_a_page_says_when_each_remedy_applies_and_leads_with_the_usual_case():
-    about = page(causes()["kernel-arch-mismatch"])
+    about = page(CAUSES["kernel-arch-mismatch"], CATALOGUE)
     assert about["looks_like"][0] == "RuntimeError: CUDA error: invalid device function"
     assert about["remedies"][0]["commands"] == ["export TORCH_CUDA_ARCH_LIST=<gpu archs>"]
     (rare,) = (remedy for remedy in about["remedies"] if "will not help" in remedy["summary"])
     assert rare["applies"] == "if the library says that it does not support the GPU"
-    text = " ".join(render_cause("driver-missing", "text").split())
+    text = " ".join(render_cause("driver-missing", CATALOGUE, "text").split())
     assert "If the job runs in Apptainer: Give the container the host's GPUs. apptainer" in text

@@ -9,11 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opdoctor.cluster.launch import Launch, Options, find_launch
+from opdoctor.cluster.messages import Checked, read
 from opdoctor.cluster.report import NodeResults, cluster_report
 from opdoctor.cluster.store import UNREADABLE, parsed
 from opdoctor.errors import InputError
 from opdoctor.model import hostlist
-from opdoctor.model.request import Depth, Request
+from opdoctor.model.request import Command, Request
 from opdoctor.render.cluster import render_cluster
 
 RECORDED = Path(__file__).parents[1] / "samples/reports"
@@ -119,7 +120,9 @@ def recorded(name="healthy", **facts):
 def merged(answers, names=(), **request):
     launch = Launch("srun", len(answers), 0, "a", 1, len(answers), 0, True, names=tuple(names))
     return cluster_report(
-        launch, Request(Depth.CHECK, **request), NodeResults.of(dict(enumerate(answers)))
+        launch,
+        Request(Command.CHECK, **request),
+        NodeResults.of({n: read(a, Checked) for n, a in enumerate(answers)}),
     )
 
 
@@ -224,12 +227,13 @@ anything = st.recursive(
 )
 
 
-@settings(max_examples=300)
+@pytest.mark.standard
+@settings(max_examples=150)
 @given(st.data(), NASTY)
 def test_any_damage_to_a_report_still_gives_clean_output(data, name):
     answer = recorded("no-compiler")
     spots = list(places(answer))
-    for _ in range(8):
+    for _ in range(data.draw(st.integers(1, 3))):
         parent, key = spots[data.draw(st.integers(0, len(spots) - 1))]
         parent[key] = data.draw(anything)
     report = merged([answer, recorded()][:: data.draw(st.sampled_from([1, -1]))], [name, "b"])

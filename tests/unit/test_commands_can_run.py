@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -10,17 +11,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.unit.described import gpu_node
+from tests.unit.described import gpu_node, remedies_for
 
 from ...opdoctor.cli.main import opdoctor
 from ...opdoctor.flows.read_log import explain
-from ...opdoctor.knowledge.catalogue import causes
+from ...opdoctor.knowledge.catalogue import built_in
 from ...opdoctor.model.arch import Arch
 from ...opdoctor.model.report import Finding, Severity
-from ...opdoctor.model.request import Depth, Request
-from ...opdoctor.model.trial import Provider
-from ...opdoctor.remedies.advice import remedies_for
-from ...opdoctor.remedies.situation import Situation
+from ...opdoctor.model.request import Command, Depth, Request
 
 LOGS = sorted((Path(__file__).parents[1] / "samples/logs").glob("*.log"))
 ON_LINUX = r"\b(sudo|apt-get|dnf|export|unset|ulimit|rm|mkdir|ln|grep)\b|\$[({]|^\w+=|'"
@@ -37,16 +35,22 @@ IMPORT_ERROR = """Traceback (most recent call last):
 ModuleNotFoundError: No module named 'torch._six'
 """
 
-requests = st.builds(
-    Request,
-    depth=st.sampled_from([Depth.QUICK, Depth.DEEP, Depth.CHECK, Depth.BUILD]),
-    ops=st.sampled_from([(), ("cpu_adam", "fused_adam")]),
-    provider=st.sampled_from([None, Provider.BUNDLED]),
-    accelerator=st.sampled_from([None, "cpu", "cuda"]),
-    archs=st.sampled_from([(), (Arch(8, 0), Arch(9, 0, ptx=True))]),
-    timeout=st.sampled_from([None, 0.5, 30, 86400]),
-    no_device=st.booleans(),
-).filter(lambda request: not (request.depth is Depth.BUILD and request.no_device))
+requests = (
+    st.builds(
+        Request,
+        command=st.sampled_from([Command.REPORT, Command.CHECK, Command.BUILD]),
+        depth=st.sampled_from(Depth),
+        provider_files=st.sampled_from([(), ("-odd name.toml",)]),
+        ops=st.sampled_from([(), ("cpu_adam", "fused_adam")]),
+        provider=st.sampled_from([None, "bundled"]),
+        accelerator=st.sampled_from([None, "cpu", "cuda"]),
+        archs=st.sampled_from([(), (Arch(8, 0), Arch(9, 0, ptx=True))]),
+        timeout=st.sampled_from([None, 0.5, 30, 86400]),
+        no_device=st.booleans(),
+    )
+    .filter(lambda request: not (request.command is Command.BUILD and request.no_device))
+    .map(lambda r: r if r.command is Command.REPORT else replace(r, depth=Depth.DEFAULT))
+)
 
 
 def check_that_it_parses(line):
@@ -65,9 +69,9 @@ def test_each_of_opdoctors_own_commands_parses_and_has_no_option_twice(request_m
     facts, details = gpu_node(request_made), {"ops": "cpu_adam", "seconds": "90000"}
     lines = {
         line
-        for cause in causes()
+        for cause in built_in().causes
         for remedy in remedies_for(
-            Situation(facts, request_made, Finding(cause, Severity.ERROR, "", "", details=details))
+            facts, request_made, Finding(cause, Severity.ERROR, "", "", details=details)
         )
         for line in remedy.commands
         if line.startswith("opdoctor ")

@@ -96,6 +96,7 @@ def test_a_messy_file_reads_as_the_clean_one(saved, kind):
     assert load_config(saved(MESSY[kind])).document == json.loads(CLEAN)
 
 
+@pytest.mark.standard
 @needs.module("deepspeed")
 def test_a_file_is_refused_exactly_when_deepspeed_refuses_it(saved):
     from deepspeed.runtime.config import DeepSpeedConfig
@@ -176,6 +177,7 @@ def test_accelerates_yaml_is_read_whatever_its_name(saved):
     assert [(swap.key, swap.nvme_path) for swap in config.swaps] == [("offload_param", "/x")]
 
 
+@pytest.mark.standard
 @needs.module("accelerate")
 @pytest.mark.parametrize(
     ("content", "refused"),
@@ -242,7 +244,7 @@ def test_any_damage_gives_a_config_or_one_line(tmp_path_factory, at, cut, insert
 
 
 KEYS = st.sampled_from(
-    "zero_optimization stage offload_optimizer offload_param device nvme_path ratio pin_memory optimizer "  # noqa: SIM905
+    "zero_optimization stage offload_optimizer offload_param device nvme_path ratio pin_memory optimizer "
     "type params fp16 bf16 enabled train_batch_size train_micro_batch_size_per_gpu checkpoint writer "
     "gradient_accumulation_steps deepspeed_config mixed_precision num_processes tensor_parallel autotp_size".split()
 )
@@ -257,6 +259,7 @@ LEAVES = st.sampled_from(
         KEYS, st.recursive(LEAVES, lambda inner: st.dictionaries(KEYS, inner, max_size=6))
     )
 )
+@pytest.mark.standard
 def test_rules_take_values_of_any_type_in_any_place(document):
     try:
         request = Request(config=load_config(document), params=10**9, gpus=2)

@@ -31,6 +31,7 @@ OPTIONS = {
 }
 
 
+@pytest.mark.standard
 @needs.module("torch")
 @pytest.mark.parametrize(
     ("name", "reference", "other"),
@@ -47,6 +48,7 @@ def test_torchs_optimizers_pass_their_own_reference_and_fail_the_other(name, ref
         checks.check_optimizer(SilentChannel(), make, other, "cpu")
 
 
+@pytest.mark.standard
 @needs.module("torch")
 @pytest.mark.parametrize("copied", [slice(None), slice(-1)])
 def test_a_copy_back_that_drops_the_last_element_is_caught(copied):
@@ -69,6 +71,7 @@ def test_a_copy_back_that_drops_the_last_element_is_caught(copied):
             checks.check_optimizer(*arguments)
 
 
+@pytest.mark.standard
 @needs.module("torch")
 @pytest.mark.parametrize(("top", "passes"), [(127, True), (128, True), (120, False)])
 def test_the_quantizer_check_on_a_double(top, passes):
@@ -118,6 +121,7 @@ def test_ninjas_commands_lose_only_their_inputs_and_outputs():
     assert (link.program, link.flags) == (("c++",), (("-shared",), ("-laio",)))
 
 
+@pytest.mark.standard
 @needs.module("deepspeed")
 def test_every_op_of_the_installed_release_is_known():
     folder = Path(importlib.util.find_spec("deepspeed").origin).parent / "ops/op_builder"

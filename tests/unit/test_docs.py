@@ -3,19 +3,20 @@
 import re
 from pathlib import Path
 
+from opdoctor.knowledge.catalogue import built_in
 from opdoctor.render.cause_page import render_cause_list
 
 PAGE = Path(__file__).parents[2] / "docs/causes.md"
 HEADER = """# Causes
 
-Made from `checks/causes/`, in root-cause order. Ids are permanent, and each covers its whole kind:
-missing, wrong or unusable. `opdoctor explain ID` prints one cause's page.
+Made from [the catalogue](catalogue.md), in root-cause order. Ids are permanent, and each
+covers its whole kind: missing, wrong or unusable. `opdoctor explain ID` prints one cause's page.
 
 """
 
 
 def page():
-    return HEADER + render_cause_list("markdown")
+    return HEADER + render_cause_list(built_in(), "markdown")
 
 
 def test_the_list_of_causes_is_current():

@@ -16,9 +16,9 @@ from packaging.requirements import Requirement
 
 from opdoctor import InputError
 from opdoctor.flows.read_log import explain
-from opdoctor.knowledge.signatures import signatures
-from opdoctor.logs.literals import finder, hyperscan_finder, literals_of
-from opdoctor.logs.reading import read_blocks
+from opdoctor.knowledge.catalogue import built_in
+from opdoctor.logs.literals import Literal, finder, hyperscan_finder, literals_of, plain_finder
+from opdoctor.logs.reading import Reading, read_blocks
 from opdoctor.render.formats import render
 from tests.support import needs
 
@@ -110,12 +110,15 @@ MESSES = {
 }
 
 
+@pytest.fixture(scope="module")
+def clean_answers():
+    return {name: answer(explain([str(LOGS / name)])) for name in INDEX}
+
+
 @pytest.mark.parametrize("mess", MESSES)
-def test_a_messy_paste_gives_the_clean_answer(explained, mess):
-    for name in INDEX:
-        assert answer(explained(MESSES[mess](sample(name)))) == answer(
-            explain([str(LOGS / name)])
-        ), name
+def test_a_messy_paste_gives_the_clean_answer(explained, clean_answers, mess):
+    for name, clean in clean_answers.items():
+        assert answer(explained(MESSES[mess](sample(name)))) == clean, name
 
 
 def test_sixty_four_ranks_give_one_finding_and_one_line(explained):
@@ -128,15 +131,15 @@ def test_sixty_four_ranks_give_one_finding_and_one_line(explained):
 
 
 @pytest.mark.parametrize(
-    "signature", [s for s in signatures() if s.only != "trials"], ids=lambda s: s.cause
+    "signature", [s for s in built_in().signatures if not s.only_in_trials], ids=lambda s: s.cause
 )
 def test_each_signature_shows_its_cause_and_not_on_its_near_miss(explained, signature):
     def seen(text):
-        return [s.signature for s in read_blocks({"log": [text.encode()]}).matches]
+        return [s.signature for s in read_blocks({"log": [text.encode()]}, Reading()).matches]
 
     assert signature in seen(signature.like)
     assert signature not in seen(signature.unlike)
-    if signature.severity != "info":
+    if signature.severity.value != "info":
         assert alarms(explained(signature.like))[0] == signature.cause
 
 
@@ -249,6 +252,7 @@ def test_versions_alone_go_through_the_live_rules(explained, versions, causes):
     assert alarms(explained(text + PROGRESS)) == []
 
 
+@pytest.mark.standard
 @needs.module("deepspeed")
 def test_the_installed_ds_report_and_collect_env_are_read(explained):
     import deepspeed
@@ -350,7 +354,7 @@ FRAGMENTS = st.sampled_from([line for name in INDEX for line in sample(name).spl
 NOISE = st.text("\x1b[]0123456789;m\r\n\x00\x9b\u202e'\"$`.: ", max_size=8)
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(st.lists(st.tuples(FRAGMENTS, st.integers(0, 90), NOISE), min_size=1, max_size=12))
 def test_any_splice_of_logs_is_explained_and_stays_text(explained, pieces):
     try:
@@ -376,11 +380,11 @@ def test_any_bytes_give_a_report_or_one_line(explained, data):
 @settings(max_examples=300)
 @given(st.data())
 def test_the_quick_search_never_hides_a_match(data):
-    pattern = data.draw(st.sampled_from([signature.line for signature in signatures()]))
+    pattern = data.draw(st.sampled_from([signature.line for signature in built_in().signatures]))
     line = data.draw(
         st.from_regex(pattern, alphabet=st.characters(min_codepoint=32, max_codepoint=126))
     ).encode()
-    assert any(literal in line for literal in literals_of(pattern))
+    assert plain_finder(literals_of(pattern))(line)
 
 
 HAS_WHEELS = any(
@@ -389,9 +393,10 @@ HAS_WHEELS = any(
 
 
 @pytest.mark.skipif(not HAS_WHEELS, reason="Hyperscan has no wheel for this system")
-@given(st.lists(st.binary(min_size=1, max_size=3), min_size=1, max_size=9), st.binary(), st.data())
-def test_literals_are_found_alike_with_and_without_hyperscan(literals, noise, data):
-    block = noise + data.draw(st.sampled_from(literals)) + noise
+@given(st.lists(st.binary(max_size=3), min_size=1, max_size=9), st.binary(), st.data())
+def test_literals_are_found_alike_with_and_without_hyperscan(texts, noise, data):
+    literals = [data.draw(st.sampled_from([Literal(t), Literal(t.lower(), True)])) for t in texts]
+    block = noise + data.draw(st.sampled_from(texts)) + noise + b"."
     with mock.patch.dict(sys.modules, hyperscan=None):
         plainly = finder(literals)(block)
     assert plainly

@@ -1,7 +1,7 @@
 """Annotations stay within what GitHub shows."""
 
 from opdoctor.model.report import Finding, Remedy, Scope, Severity
-from opdoctor.render.github import annotation, with_verdict
+from opdoctor.render.github import annotation, with_headline
 
 FIX = Remedy("Install it", Scope.ROOT, ("apt-get install -y libaio-dev",))
 
@@ -16,7 +16,7 @@ def test_a_long_finding_loses_evidence_and_keeps_its_fix():
 
 def test_the_last_annotation_shown_says_how_many_follow():
     errors = [f"::error title=t::{number}" for number in range(13)]
-    lines = with_verdict([*errors, "::warning title=t::w"], ("FAIL", "no")).splitlines()
+    lines = with_headline([*errors, "::warning title=t::w"], ("FAIL", "no")).splitlines()
     assert lines[9].startswith("::error title=opdoctor::4 more")
     assert [line for line in lines if line in errors] == errors
-    assert "more" not in with_verdict(errors[:10], ("FAIL", "no"))
+    assert "more" not in with_headline(errors[:10], ("FAIL", "no"))

@@ -5,15 +5,13 @@ import pytest
 from opdoctor.model.arch import Arch
 from opdoctor.model.facts import Cpu, Gpu, Memory
 from opdoctor.model.job import SwapFolder
+from opdoctor.model.observations import Observations
 from opdoctor.model.request import Request
-from opdoctor.model.trial import Observations
 from opdoctor.providers.deepspeed.config.load import load_config
 from opdoctor.providers.deepspeed.job.footprint import footprint
-from opdoctor.providers.deepspeed.job.ops import implied_ops
-from opdoctor.rules.findings import judge
 from opdoctor.trials.collective import gpus_for_nccl
 from tests.support import needs
-from tests.unit.described import gpu_node, host, nvidia
+from tests.unit.described import gpu_node, host, judge, nvidia
 
 GIB = 1 << 30
 CPU, NVME = {"device": "cpu"}, {"device": "nvme", "nvme_path": "/nvme"}
@@ -40,7 +38,6 @@ def node(request, ram=1024, gpu=80, limit=None, **changes):
 
 def found(request, **changes):
     facts = node(request, **changes)
-    request = replace(request, implied_ops=implied_ops(facts, request))
     return {f.id: f.severity.value for f in judge(facts, request, Observations())[1]}
 
 
@@ -78,6 +75,7 @@ def test_more_nodes_share_the_offloaded_state():
     )
 
 
+@pytest.mark.standard
 @needs.module("deepspeed")
 @pytest.mark.parametrize("gpus", [1, 8])
 def test_the_host_estimate_is_deepspeeds_own_on_one_node(gpus):

@@ -3,24 +3,22 @@
 from dataclasses import replace
 
 from opdoctor.model.facts import absent
+from opdoctor.model.observations import Observations
 from opdoctor.model.report import Scope, Severity
 from opdoctor.model.request import Request
-from opdoctor.model.trial import Observations, Provider, Requirement, Trial
-from opdoctor.remedies.advice import remedies_for
+from opdoctor.model.trial import Requirement, Trial
 from opdoctor.remedies.choice import add_untried, in_order
-from opdoctor.remedies.situation import Situation
-from opdoctor.rules.findings import judge
-from tests.unit.described import gpu_node, host, nvidia, toolkit, torch
+from tests.unit.described import gpu_node, host, judge, nvidia, remedies_for, toolkit, torch
 
 NEEDS = frozenset(Requirement) - {Requirement.JIT_ARCHS}
 
 
 def steps_for(facts):
     def advise(finding, facts):
-        return remedies_for(Situation(facts, Request(), finding))
+        return remedies_for(facts, Request(), finding)
 
     _, findings = judge(
-        facts, Request(), Observations((Trial(Provider.DEEPSPEED, "fused_adam", "kernel", NEEDS),))
+        facts, Request(), Observations((Trial("deepspeed", "fused_adam", "kernel", NEEDS),))
     )
     findings = [
         replace(f, remedies=advise(f, facts)) for f in findings if f.severity is not Severity.INFO

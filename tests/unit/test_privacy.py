@@ -11,20 +11,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opdoctor.children.supervisor import Outcome
-from opdoctor.flows.read_log import report_on
+from opdoctor.flows.read_log import new_reading, report_on
 from opdoctor.logs.reading import read_blocks
 from opdoctor.model.cluster import ClusterFinding, ClusterReport, Node, NodeState
 from opdoctor.model.comparison import Comparison, Difference
 from opdoctor.model.facts import Facts, absent
+from opdoctor.model.released import ReportDepth
 from opdoctor.model.report import Finding, FixPlan, PlanStep, Remedy, Report, Scope, Severity
-from opdoctor.model.request import Depth
 from opdoctor.model.trial import Step
 from opdoctor.privacy.names import NameMasks
 from opdoctor.privacy.secrets import without_secrets
+from opdoctor.providers.registry import built_in_registry
 from opdoctor.render.cluster import render_cluster
 from opdoctor.render.comparison import render_comparison
 from opdoctor.render.formats import CHECK_FORMATS, PLAN_FORMATS, REPORT_FORMATS, render
-from opdoctor.rules.failures import diagnose
+from opdoctor.rules.observed import diagnose
 
 NAMES = [
     "wandb_api_key",
@@ -105,7 +106,8 @@ def assert_no_piece_of(secret, text):
 
 
 def explained(log):
-    return report_on(read_blocks({"log": [log.encode()]}))
+    registry = built_in_registry()
+    return report_on(read_blocks({"log": [log.encode()]}, new_reading(registry)), registry)
 
 
 @settings(max_examples=1000)
@@ -139,16 +141,19 @@ def test_a_secret_longer_than_the_scan_looks_is_not_shown():
     assert_no_piece_of(secret, render(report, "json", None))
 
 
+@pytest.mark.standard
 @settings(max_examples=150)
 @given(shapes, values, st.integers(200, 420) | st.integers(1900, 2000))
 def test_no_format_shows_a_secret_that_a_compiler_printed(shape, secret, distance):
     output = f"error: {('ab ' * 700)[:distance]} {shape.replace('VALUE', secret)} {'y' * 500}"
     outcome = Outcome(("c++", "-c"), 1, output, 1.0)
     failure = outcome.failure(Step.COMPILE)
-    evidence = (*diagnose("an op", failure).evidence, failure.last_words, output)
+    evidence = (*diagnose("an op", failure, Facts()).evidence, failure.last_words, output)
     remedy = Remedy("Look", Scope.USER, (output,))
     finding = Finding("op-build-failed", Severity.ERROR, output, "So.", evidence, (remedy,))
-    report = Report("0", Depth.CHECK, Facts(compiler=absent(outcome.complaint)), (), (finding,))
+    report = Report(
+        "0", ReportDepth.CHECK, Facts(compiler=absent(outcome.complaint)), (), (finding,)
+    )
     plan = replace(
         report, plan=FixPlan((PlanStep(output, (finding.id,), remedy),), "opdoctor check")
     )

@@ -212,12 +212,13 @@ def test_no_text_crashes_a_parser(text):
 def test_a_probe_that_fails_or_sticks_is_an_unknown_fact(monkeypatch):
     monkeypatch.setattr(survey, "_GRACE_SECONDS", 0)
     probes = {
-        "stuck": threading.Event().wait,
-        "buggy": lambda: 1 / 0,
-        "unreadable": lambda: open("/no/file"),  # noqa: SIM115
-        "fine": lambda: known(1, "here"),
+        "cpu": threading.Event().wait,
+        "host": lambda: 1 / 0,
+        "shm": lambda: open("/no/file"),  # noqa: SIM115
+        "ninja": lambda: known(1, "here"),
     }
     facts = survey.start_probes(probes, Deadline(1))()
-    assert [fact.state for fact in facts.values()] == [State.UNKNOWN] * 3 + [State.KNOWN]
-    assert "bug in opdoctor" in facts["buggy"].source
-    assert "bug" not in facts["unreadable"].source
+    assert [getattr(facts, name).state for name in probes] == [State.UNKNOWN] * 3 + [State.KNOWN]
+    assert "no answer" in facts.cpu.source
+    assert "bug in opdoctor" in facts.host.source
+    assert "bug" not in facts.shm.source

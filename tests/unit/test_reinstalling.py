@@ -6,15 +6,15 @@ from dataclasses import replace
 
 import pytest
 
-from opdoctor.model.facts import DeepSpeed, known
+from opdoctor.model.facts import known
 from opdoctor.model.origin import Origin, Source
+from opdoctor.model.released import DeepSpeed
 from opdoctor.model.report import Finding, Severity
 from opdoctor.model.request import Request
 from opdoctor.probes.origins import origin_of_folder
-from opdoctor.remedies import reinstalling
-from opdoctor.remedies.advice import remedies_for
+from opdoctor.providers.registry import built_in_registry
 from opdoctor.remedies.situation import NoSafeCommand, Situation
-from tests.unit.described import gpu_node, python, torch
+from tests.unit.described import gpu_node, python, remedies_for, torch
 
 COMMIT = "0123abc" * 5
 
@@ -46,9 +46,10 @@ def advice(tmp_path):
             origins=known({name: origin}, "test"),
             deepspeed=known(DeepSpeed("0.15.0", str(imported)), "test"),
         )
-        finding = Finding("torch-abi-mismatch", Severity.ERROR, "", "", details={"ops": name})
+        vocabulary = built_in_registry().adviser.vocabulary
+        finding = Finding("torch-abi-mismatch", Severity.ERROR, "", "", details={"package": name})
         try:
-            return shlex.split(getattr(reinstalling, value)(Situation(facts, Request(), finding)))
+            return shlex.split(vocabulary.value(value, Situation(facts, Request(), finding, None)))
         except NoSafeCommand as refusal:
             return str(refusal)
 
@@ -169,9 +170,9 @@ def test_a_vendors_torch_and_what_was_built_for_it_get_no_command(advice, versio
 def test_each_of_several_damaged_packages_gets_its_own_advice():
     versions = {"torchvision": "0.21.0", "acme": "1.2", "xformers": "0.0.29"}
     origins = {name: Origin(name, version, Source.INDEX) for name, version in versions.items()}
-    details = {"provider": "package", "ops": " ".join(versions)}
+    details = {"provider": "package", "package": " ".join(versions)}
     finding = Finding("binary-damaged", Severity.ERROR, "", "", details=details)
-    remedy = remedies_for(Situation(gpu_node(origins=origins), Request(), finding))[0]
+    remedy = remedies_for(gpu_node(origins=origins), Request(), finding)[0]
     assert [line.split()[-1] for line in remedy.commands] == [
         "torchvision==0.21.0",
         "xformers==0.0.29",

@@ -5,19 +5,30 @@ from dataclasses import replace
 import pytest
 
 from opdoctor.model.arch import Arch
-from opdoctor.model.facts import DeepSpeed, Facts, GpuState, Nvidia, absent, known
+from opdoctor.model.facts import Facts, GpuState, Nvidia, absent, known
+from opdoctor.model.observations import Observations
 from opdoctor.model.origin import Installer
+from opdoctor.model.released import DeepSpeed
 from opdoctor.model.report import Severity
 from opdoctor.model.request import Request
-from opdoctor.model.trial import Installed, Observations, Provider, Trial
+from opdoctor.model.trial import Installed, Trial
 from opdoctor.providers.bundled.ops import PARTS
-from opdoctor.providers.deepspeed.listing import needs_of
-from opdoctor.remedies.advice import remedies_for
-from opdoctor.remedies.situation import Situation
-from opdoctor.rules.findings import judge
-from tests.unit.described import gcc, gpu_node, host, nvidia, python, toolkit, torch
+from opdoctor.providers.deepspeed.listing import requirements_of
+from tests.unit.described import (
+    gcc,
+    gpu_node,
+    host,
+    judge,
+    nvidia,
+    python,
+    remedies_for,
+    toolkit,
+    torch,
+)
 
-UNTRIED = Observations(tuple(Trial(Provider.BUNDLED, p.op, p.name, p.needs) for p in PARTS))
+UNTRIED = Observations(
+    tuple(Trial("bundled", p.op, p.name, p.requires, stands_in=True) for p in PARTS)
+)
 NO_GPU = Nvidia(GpuState.NO_GPU)
 
 
@@ -25,7 +36,7 @@ def alarms(facts):
     """Each error and warning, with the text of its remedies."""
     _, findings = judge(facts, Request(), UNTRIED)
     advice = {
-        finding.id: remedies_for(Situation(facts, Request(), finding))
+        finding.id: remedies_for(facts, Request(), finding)
         for finding in findings
         if finding.severity is not Severity.INFO
     }
@@ -170,8 +181,8 @@ def test_a_rocm_torch_makes_cuda_mean_rocm():
 def errors_with_deepspeeds(facts, **fields):
     facts = replace(facts, deepspeed=known(DeepSpeed("0.20.3", "/env/deepspeed"), "test"))
     builds = fields.get("installed") is None
-    needs = needs_of(facts, "fused_adam", builds=builds, device=True, plan=None)
-    theirs = Trial(Provider.DEEPSPEED, "fused_adam", "kernel", needs, **fields)
+    needs = requirements_of(facts, "fused_adam", builds=builds, device=True, commands=None)
+    theirs = Trial("deepspeed", "fused_adam", "kernel", needs, twin="bundled", **fields)
     _, findings = judge(
         facts, Request(ops=("fused_adam",)), Observations((*UNTRIED.trials, theirs))
     )

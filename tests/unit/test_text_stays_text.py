@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from opdoctor.model.facts import Facts, absent
+from opdoctor.model.released import ReportDepth
 from opdoctor.model.report import Finding, Remedy, Report, Scope, Severity
-from opdoctor.model.request import Depth
 from opdoctor.model.variables import Action, Change
 from opdoctor.remedies import shell
 from opdoctor.render.markdown import render_markdown
@@ -33,7 +33,7 @@ hostile = st.lists(st.sampled_from(PIECES), min_size=1).map("".join)
 def report_holding(text):
     remedy = Remedy(text, Scope.SHELL, (text,))
     finding = Finding("op-hang", Severity.ERROR, text, "So.", (text,), (remedy,))
-    return Report("0", Depth.DEFAULT, Facts(compiler=absent(text)), (), (finding,))
+    return Report("0", ReportDepth.DEFAULT, Facts(compiler=absent(text)), (), (finding,))
 
 
 @needs.program("bash")

@@ -64,5 +64,5 @@ def test_a_garbled_reply_is_a_failure_that_quotes_it(supervisor, tmp_path):
     reply = ask(
         supervisor, tmp_path, "import os; print(os.environ['OPDOCTOR_WORKER_TOKEN'], '{oops')"
     )
-    assert reply.failure.ending is FailureKind.ERROR
+    assert reply.failure.kind is FailureKind.ERROR
     assert "{oops" in reply.failure.last_words

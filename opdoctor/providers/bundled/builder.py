@@ -1,7 +1,5 @@
 """Follows a recipe in a scratch folder."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from opdoctor.children import tasks

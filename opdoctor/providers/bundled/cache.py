@@ -4,8 +4,6 @@ An entry is one file: the library, then a manifest and a checksum, which the loa
 rename publishes it, so there is no lock to wait on and no half-written state to find.
 """
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import json

@@ -1,21 +1,14 @@
 """The bundled ops and their parts."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
+from opdoctor.model.facts import Facts
 from opdoctor.model.trial import Requirement
 
 _CPU = frozenset({Requirement.PYTHON, Requirement.COMPILER, Requirement.OPENMP})
 _CUDA = frozenset(
-    {
-        Requirement.PYTHON,
-        Requirement.COMPILER,
-        Requirement.CUDA_ACCELERATOR,
-        Requirement.NVCC,
-        Requirement.TARGET_ARCHS,
-        Requirement.DEVICE,
-    }
+    Requirement[name]
+    for name in "PYTHON COMPILER CUDA_ACCELERATOR NVCC ARCH_LIST TARGET_ARCHS DEVICE".split()
 )
 _AIO = frozenset({Requirement.PYTHON, Requirement.COMPILER, Requirement.LIBAIO})
 
@@ -25,14 +18,14 @@ class BundledPart:
     op: str
     name: str
     library: str  # the CPU optimizers share one
-    task: str  # in opdoctor/workers
-    needs: frozenset[Requirement]
+    task: str  # in worker/
+    requires: frozenset[Requirement]
     rules: tuple[str, ...] = ()
     only_on_cuda: bool = False  # elsewhere the op is whole without it
 
     @property
     def is_cuda(self) -> bool:
-        return Requirement.NVCC in self.needs
+        return Requirement.NVCC in self.requires
 
     @property
     def label(self) -> str:
@@ -40,9 +33,7 @@ class BundledPart:
 
 
 def _cpu_optimizer(op: str, *rules: str) -> BundledPart:
-    return BundledPart(
-        op, "kernel", "cpu_optimizers", "providers.bundled.worker.cpu.optimizer", _CPU, rules
-    )
+    return BundledPart(op, "kernel", "cpu_optimizers", "cpu.optimizer", _CPU, rules)
 
 
 PARTS = (
@@ -51,15 +42,17 @@ PARTS = (
         "cpu_adam",
         "copy_back",
         "copy_back",
-        "providers.bundled.worker.gpu.copy_back",
+        "gpu.copy_back",
         _CUDA,
         only_on_cuda=True,
     ),
     _cpu_optimizer("cpu_adagrad", "adagrad"),
     _cpu_optimizer("cpu_lion", "lion"),
-    BundledPart(
-        "fused_adam", "kernel", "fused_adam", "providers.bundled.worker.gpu.fused_adam", _CUDA
-    ),
-    BundledPart("async_io", "kernel", "async_io", "providers.bundled.worker.aio.round_trip", _AIO),
+    BundledPart("fused_adam", "kernel", "fused_adam", "gpu.fused_adam", _CUDA),
+    BundledPart("async_io", "kernel", "async_io", "aio.round_trip", _AIO),
 )
 NAMES = tuple(dict.fromkeys(part.op for part in PARTS))
+
+
+def usual_ops(facts: Facts) -> tuple[str, ...]:
+    return ("cpu_adam", "fused_adam") if facts.on_cuda else ("cpu_adam",)

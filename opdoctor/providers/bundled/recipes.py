@@ -1,7 +1,5 @@
 """The commands that build each bundled library."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from opdoctor.files import folder_with

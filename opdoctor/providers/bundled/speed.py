@@ -1,14 +1,11 @@
 """Times the bundled CPU Adam."""
 
-from __future__ import annotations
-
 import platform
+from collections.abc import Sequence
 
-from opdoctor.children.tasks import Deadline
-from opdoctor.children.worker import run_worker
 from opdoctor.model.facts import NOT_PROBED, Fact, Throughput, known, unknown
 from opdoctor.model.text import short_count
-from opdoctor.model.trial import Failure, Observations, Provider
+from opdoctor.model.trial import Failure, Trial
 from opdoctor.providers.bundled import recipes
 from opdoctor.providers.bundled.builder import build
 from opdoctor.trials.context import Context
@@ -23,14 +20,14 @@ def _threads(context: Context) -> int:
     return min(cores, int(wanted) or cores) if wanted.isdecimal() else cores
 
 
-def measure_speed(context: Context, observed: Observations) -> Fact[Throughput]:
+def measure_speed(context: Context, trials: Sequence[Trial]) -> Fact[Throughput]:
     """To be run after all other trials, which would slow it down."""
     compiler, memory = context.facts.compiler.value, context.facts.memory.value
-    kernels = (t for t in observed.trials if t.key == (Provider.BUNDLED, "cpu_adam"))
+    kernels = (t for t in trials if t.op == "cpu_adam")
     if not (compiler and context.python and any(t.part == "kernel" and t.proven for t in kernels)):
         return NOT_PROBED
     length = min(_LENGTH, memory.available // 4 // _BYTES_EACH) if memory else _LENGTH
-    deadline, threads = Deadline(context.request.time_for(_SECONDS)), _threads(context)
+    deadline, threads = context.deadline(_SECONDS), _threads(context)
     context.progress("cpu_adam", "timing")
     try:
         recipe = recipes.cpu_optimizers(compiler, platform.machine())
@@ -38,9 +35,7 @@ def measure_speed(context: Context, observed: Observations) -> Fact[Throughput]:
         if isinstance(library, Failure):
             return unknown(library.last_words)
         arguments = {"library": str(library), "length": length, "threads": threads}
-        reply = run_worker(
-            context.supervisor,
-            context.python,
+        reply = context.run(
             "providers.bundled.worker.cpu.speed",
             arguments,
             deadline,

@@ -3,8 +3,6 @@
 Every trial compiles afresh, even when a build is cached: only that shows that the compiler works.
 """
 
-from __future__ import annotations
-
 import platform
 import threading
 from concurrent.futures import Future
@@ -15,20 +13,11 @@ from typing import Any
 from opdoctor.children import tasks
 from opdoctor.children.supervisor import Supervisor
 from opdoctor.children.tasks import Deadline
-from opdoctor.children.worker import Reply, run_worker
+from opdoctor.children.worker import Reply
 from opdoctor.model.arch import Arch
 from opdoctor.model.facts import ArchOrigin, Facts
-from opdoctor.model.request import Depth, Request
-from opdoctor.model.trial import (
-    NO_DEVICE,
-    Failure,
-    FailureKind,
-    Installed,
-    Provider,
-    Stage,
-    Step,
-    Trial,
-)
+from opdoctor.model.request import Command, Request
+from opdoctor.model.trial import NO_DEVICE, Failure, FailureKind, Installed, Stage, Step, Trial
 from opdoctor.providers.bundled import recipes
 from opdoctor.providers.bundled.builder import build
 from opdoctor.providers.bundled.cache import Cache, Entry, toolchain_digest
@@ -36,8 +25,6 @@ from opdoctor.providers.bundled.ops import PARTS, BundledPart
 from opdoctor.providers.bundled.recipes import Recipe
 from opdoctor.resources import cache_home
 from opdoctor.trials.context import Context
-
-_TRIAL_SECONDS = 300
 
 
 class BundledTrials:
@@ -54,14 +41,15 @@ class BundledTrials:
         parts = [
             part
             for part in PARTS
-            if self._request.examines(part.op) and (self._facts.on_cuda or not part.only_on_cuda)
+            if self._request.examines("bundled", part.op)
+            and (self._facts.on_cuda or not part.only_on_cuda)
         ]
         return tasks.side_by_side(self._try, parts)
 
     def _try(self, part: BundledPart) -> Trial:
         recipe = self._recipe(part.library)
         entry = self._cached(part, recipe)
-        trial = Trial(Provider.BUNDLED, part.op, part.name, part.needs)
+        trial = Trial("bundled", part.op, part.name, part.requires, stands_in=True)
         if part.is_cuda and self._request.no_device:
             trial = replace(trial, goal=Stage.LOADED)
         if entry and entry.library:
@@ -78,8 +66,8 @@ class BundledTrials:
             self._context.progress(part.label, None)
 
     def _prove(self, trial: Trial, part: BundledPart, recipe: Recipe, entry: Entry | None) -> Trial:
-        deadline = Deadline(self._request.time_for(_TRIAL_SECONDS))
-        brief = self._request.depth is Depth.CHECK
+        deadline = self._context.deadline()
+        brief = self._request.command is Command.CHECK
         self._context.progress(part.label, "compiling", brief=brief)
         library = self._build(recipe, deadline)
         if isinstance(library, Failure):
@@ -96,9 +84,9 @@ class BundledTrials:
         if reply.passed(Step.COMPARE):
             trial = replace(trial, reached=Stage.RAN, note=reply.data["note"])
         else:
-            trial = replace(trial, reached=Stage.LOADED, note=NO_DEVICE)
+            trial = replace(trial, reached=Stage.LOADED, note=NO_DEVICE, awaits_device=True)
 
-        if self._request.depth is Depth.BUILD:
+        if self._request.command is Command.BUILD:
             return self._keep(trial, part, recipe, library)
         if entry and entry.library and not self._same_bytes(entry, library):
             failure = self._exercise(part, entry.path, arguments, deadline).failure
@@ -171,9 +159,8 @@ class BundledTrials:
     def _exercise(
         self, part: BundledPart, library: Path, arguments: dict[str, Any], deadline: Deadline
     ) -> Reply:
-        assert self._context.python
         arguments = {"library": str(library), **arguments}
-        return run_worker(self._supervisor, self._context.python, part.task, arguments, deadline)
+        return self._context.run(f"providers.bundled.worker.{part.task}", arguments, deadline)
 
     def _keep(self, trial: Trial, part: BundledPart, recipe: Recipe, library: Path) -> Trial:
         archs = self._archs if part.is_cuda else ()

@@ -1,34 +1,37 @@
 """Rules about the DeepSpeed installation."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 
 from opdoctor.model import versions
 from opdoctor.model.arch import arch_list
+from opdoctor.model.diagnosis import Diagnosis
 from opdoctor.model.facts import ArchOrigin, Facts
 from opdoctor.model.report import Severity
-from opdoctor.model.request import Depth, Request
-from opdoctor.model.trial import Installed, Provider, Requirement, Stage, Trial
+from opdoctor.model.request import Command, Request
+from opdoctor.model.trial import Installed, Requirement, Stage, Trial
 from opdoctor.providers.deepspeed import releases
-from opdoctor.rules.diagnosis import Diagnosis
+from opdoctor.providers.deepspeed.installation import examined_installation
 
 
 def release(facts: Facts, request: Request) -> Iterator[Diagnosis]:
-    deepspeed = request.deepspeed_in(facts)
+    deepspeed = examined_installation(facts, request)
     if deepspeed and releases.is_too_old(deepspeed.version):
         yield Diagnosis(
             "deepspeed-too-old",
             f"DeepSpeed {deepspeed.version} is too old for opdoctor to try its ops",
-            needs=(Requirement.DEEPSPEED,),
+            requires=(Requirement.PYTHON,),
+            provider="deepspeed",
             certain=False,
             if_needed=Severity.ERROR if request.demands_proof else Severity.INFO,
         )
 
 
 def accelerator(facts: Facts, request: Request) -> Iterator[Diagnosis]:
-    deepspeed = request.deepspeed_in(facts)
+    deepspeed, variable = examined_installation(facts, request), facts.variable("DS_ACCELERATOR")
+    if variable is not None and variable not in releases.ACCELERATOR_NAMES:
+        summary = f"DS_ACCELERATOR is {variable!r}, which is no accelerator that opdoctor knows"
+        yield Diagnosis("accelerator-not-detected", summary, otherwise=Severity.WARNING)
     if deepspeed and facts.on_cuda and deepspeed.accelerator not in (None, "cuda"):
         summary = (
             f"There is an NVIDIA GPU, but DeepSpeed chose the {deepspeed.accelerator} accelerator"
@@ -38,10 +41,16 @@ def accelerator(facts: Facts, request: Request) -> Iterator[Diagnosis]:
 
 def jit_architectures(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     """opdoctor never guesses these: the job would not."""
-    deepspeed, nvidia, target = request.deepspeed_in(facts), facts.nvidia.value, facts.target_archs
+    deepspeed, nvidia, target = (
+        examined_installation(facts, request),
+        facts.nvidia.value,
+        facts.target_archs,
+    )
     if deepspeed is None or nvidia is None or nvidia.visible:
         return
-    missing = Diagnosis("arch-list-missing", "", needs=(Requirement.JIT_ARCHS,), only_with_ops=True)
+    missing = Diagnosis(
+        "arch-list-missing", "", requires=(Requirement.JIT_ARCHS,), only_with_ops=True
+    )
     if releases.jit_ignores_arch_list(deepspeed.version):
         summary = (
             f"No GPU is visible, and the JIT of DeepSpeed {deepspeed.version} ignores "
@@ -55,7 +64,7 @@ def jit_architectures(facts: Facts, request: Request) -> Iterator[Diagnosis]:
 
 def prebuilt(trial: Trial, facts: Facts, request: Request) -> Iterator[Diagnosis]:
     deepspeed, torch = facts.deepspeed.value, facts.torch.value
-    if not deepspeed or trial.provider is not Provider.DEEPSPEED:
+    if not deepspeed:
         return
     if trial.installed is not Installed.PREBUILT:
         if trial.op in deepspeed.prebuilt_ops:
@@ -94,7 +103,7 @@ def planned_architectures(trial: Trial, facts: Facts, request: Request) -> Itera
 
 def portability(trial: Trial, facts: Facts, request: Request) -> Iterator[Diagnosis]:
     caveat = Diagnosis("", "", stage=None, certain=False, if_needed=Severity.WARNING)
-    if trial.tied_to_this_cpu and request.depth is Depth.BUILD and trial.proven:
+    if trial.tied_to_this_cpu and request.command is Command.BUILD and trial.proven:
         cpu = facts.cpu.value
         which = f" ({cpu.model}: {' '.join(cpu.features)})" if cpu else ""
         summary = f"DeepSpeed builds with -march=native, which ties the result to this CPU{which}"
@@ -105,8 +114,8 @@ def portability(trial: Trial, facts: Facts, request: Request) -> Iterator[Diagno
 
 
 def cold_build(trial: Trial, facts: Facts, request: Request) -> Iterator[Diagnosis]:
-    compiled = trial.provider is Provider.DEEPSPEED and trial.proven and not trial.reuses_build
-    if compiled and request.depth is Depth.CHECK:
+    compiled = trial.proven and not trial.reuses_build
+    if compiled and request.command is Command.CHECK:
         summary = "DeepSpeed's ops had to be compiled, and a check keeps nothing"
         yield Diagnosis(
             "op-not-cached", summary, stage=None, certain=False, if_needed=Severity.INFO

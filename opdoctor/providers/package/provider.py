@@ -1,122 +1,68 @@
-"""Examines and loads the binaries of any installed package."""
+"""The provider for --package. Each package is an op, and each of its binaries a part."""
 
-from __future__ import annotations
-
-import os
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
-from opdoctor.binaries import elf
-from opdoctor.children.tasks import Deadline
-from opdoctor.children.worker import Reply, run_worker
-from opdoctor.model.disk import Binary
-from opdoctor.model.trial import Installed, Provider, Requirement, Stage, Step, Trial
-from opdoctor.probes.package_files import PackageFiles
+from opdoctor.knowledge import distributions
+from opdoctor.knowledge.manifests import Manifest
+from opdoctor.logs.reading import Reading
+from opdoctor.model.diagnosis import Diagnosis
+from opdoctor.model.facts import Facts, known
+from opdoctor.model.observations import Observations
+from opdoctor.model.report import Severity
+from opdoctor.model.request import Request
+from opdoctor.model.trial import Failure, Installed, Step, Trial
+from opdoctor.probes.package_files import PackageFiles, find_package
+from opdoctor.providers.api import Provider
+from opdoctor.providers.package.trials import try_package
+from opdoctor.rules.log.subject import binary_owners
+from opdoctor.rules.observed import diagnose
+from opdoctor.rules.rulebook import Record
 from opdoctor.trials.context import Context
-from opdoctor.trials.replies import examined
-from opdoctor.trials.torch_worker import SECONDS_PER_STEP, job_variables
 
 
-def _is_module(path: str, dotted_name: str) -> bool:
-    try:
-        return bool(elf.defined_among(path, [f"PyInit_{dotted_name.rpartition('.')[2]}"]))
-    except elf.Damaged:
+def _packages(facts: Facts, request: Request) -> list[PackageFiles]:
+    """Finds the packages' files. Raises InputError for one that is not installed."""
+    python, variables = facts.python.value, facts.environment.value or {}
+    names = dict.fromkeys(request.packages)
+    return [find_package(name, python, variables) for name in names] if python else []
+
+
+def _not_built(trial: Trial, facts: Facts, request: Request) -> Iterator[Diagnosis]:
+    if trial.installed is Installed.NO:
+        summary = f"{trial.op} is installed without any compiled code"
+        yield Diagnosis("op-not-built", summary, certain=False, if_needed=Severity.WARNING)
+
+
+class PackageProvider(Provider):
+    trial_rules = (_not_built,)
+
+    def __init__(self, manifest: Manifest) -> None:
+        super().__init__(manifest)
+        self.heading = "Packages"
+
+    def detect(self, facts: Facts, request: Request, folders: Mapping[str, str]) -> Facts:
+        origins = {package.name: package.origin for package in _packages(facts, request)}
+        every = {**origins, **(facts.origins.value or {})}
+        return Facts(origins=known(every, "package metadata")) if origins else Facts()
+
+    def is_examined(self, facts: Facts, request: Request) -> bool:
+        return bool(request.packages)
+
+    def prove(self, context: Context) -> Observations:
+        load = not (context.skip_reason() or context.torch_failure)
+        packages = _packages(context.facts, context.request)
+        return Observations(tuple(t for p in packages for t in try_package(context, p, load=load)))
+
+    def is_needed(self, trial: Trial, record: Record) -> bool:
         return True
 
+    def diagnose(self, trial: Trial, failure: Failure, record: Record) -> Diagnosis:
+        subject = trial.op if failure.step is Step.IMPORT and not trial.artefact else trial.part
+        return diagnose(subject, failure, record.facts, is_name=True)
 
-def _untried(package: PackageFiles, part: str, artefact: str | None = None) -> Trial:
-    return Trial(
-        Provider.PACKAGE,
-        package.name,
-        part,
-        frozenset({Requirement.PYTHON}),
-        Stage.LOADED,
-        installed=Installed.PREBUILT if artefact else Installed.NO,
-        artefact=artefact,
-        reuses_build=True,
-    )
+    def subject_in(self, reading: Reading, text: str) -> dict[str, str]:
+        name = next(filter(None, map(distributions.owner_of, binary_owners(text))), None)
+        return {"provider": self.name, "ops": name, "package": name} if name else {}
 
 
-def _to_judge(package: PackageFiles, imported: Reply) -> dict[str, str | None]:
-    """By path: a module's name, or None for a plain library.
-
-    Some packages ship a plain library for each CUDA version and load one, so the rest do not count.
-    """
-    modules = {path: name for path, name in package.binaries.items() if _is_module(path, name)}
-    plain = [path for path in package.binaries if path not in modules]
-    used = [path for path in plain if os.path.realpath(path) in imported.data.get("libraries", ())]
-    return {
-        **modules,
-        **dict.fromkeys(used if used or (modules and not imported.failure) else plain),
-    }
-
-
-def _in_a_fresh_worker(context: Context, task: str, package: PackageFiles, **more: object) -> Reply:
-    """Not in a fork of the resident worker: that cannot use CUDA, and many imports call it."""
-    assert context.python
-    try:
-        variables = job_variables(context, context.supervisor.folder("package"))
-    except OSError:  # no scratch folder, which the bundled trials report
-        variables = {}
-    nvidia = context.facts.nvidia.value
-    arguments = {
-        "modules": package.modules,
-        "torch": context.facts.torch.value is not None,
-        "gpu": bool(nvidia and nvidia.visible),
-        **more,
-    }
-    deadline = Deadline(context.request.time_for(SECONDS_PER_STEP))
-    return run_worker(
-        context.supervisor, context.python, task, arguments, deadline, variables=variables
-    )
-
-
-def _load_each(
-    context: Context, package: PackageFiles, binaries: Mapping[str, str | None]
-) -> Iterator[Reply]:
-    """One worker loads as many as it can. A failure counts only for the first that it tries."""
-    pending = list(binaries.items())
-    while pending:
-        reply = _in_a_fresh_worker(
-            context, "workers.loading.package_binaries", package, binaries=pending
-        )
-        loaded = reply.data.get("loaded", 0)
-        yield from [Reply(reply.data)] * loaded if loaded else [reply]
-        pending = pending[loaded or 1 :]
-
-
-def _with_alternatives(trials: list[Trial], imported: Reply) -> list[Trial]:
-    """Tells each trial which other binaries could serve a GPU that its own has no code for."""
-    mapped = imported.data.get("libraries", ())
-    every = [binary for trial in trials for binary in trial.binaries]
-    in_use = [binary for binary in every if os.path.realpath(binary.path) in mapped]
-
-    def others(own: Binary) -> tuple[Binary, ...]:
-        return tuple(other for other in (in_use if own in in_use else every) if other is not own)
-
-    return [replace(trial, alternatives=others(trial.binaries[0])) for trial in trials]
-
-
-def try_package(context: Context, package: PackageFiles, *, load: bool) -> list[Trial]:
-    """Without `load`, the files are only read."""
-    if not package.binaries:
-        return [replace(_untried(package, "kernel"), note="no compiled code")]
-    context.progress(package.name, "loading")
-    imported = _in_a_fresh_worker(context, "workers.loading.package", package) if load else Reply()
-    binaries = _to_judge(package, imported)
-    replies = _load_each(context, package, binaries) if load else [Reply()] * len(binaries)
-    trials = []
-    for path, reply in zip(binaries, replies, strict=True):
-        trial = replace(_untried(package, package.binaries[path], path), note="read, not loaded")
-        if load:
-            reached = Stage.BUILT if reply.failure else Stage.LOADED
-            trial = replace(trial, reached=reached, failure=reply.failure, note="loaded")
-        trials.append(replace(trial, binaries=(examined(context, path, reply),)))
-    trials = _with_alternatives(trials, imported)
-    if imported.failure and not any(trial.failure for trial in trials):
-        failure = replace(imported.failure, step=Step.IMPORT)
-        trials.append(
-            replace(_untried(package, "import", package.name), failure=failure, artefact=None)
-        )
-    context.progress(package.name, None)
-    return trials
+PROVIDER = PackageProvider

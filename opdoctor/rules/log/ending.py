@@ -1,15 +1,14 @@
 """How a job ended: the symptoms that it showed, and the errors that are its own."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from opdoctor.knowledge.log_reading import Symptom, setting, symptoms
+from opdoctor.knowledge.log_reading import Symptom, log_patterns
 from opdoctor.logs.excerpt import brief
 from opdoctor.logs.reading import Reading
 from opdoctor.model.log import Consequence, Line
+from opdoctor.model.report import Severity
 
 # What follows is the user's looking around, or the end of a wait.
 _AFTERWARDS = re.compile(
@@ -41,7 +40,9 @@ def went_on(reading: Reading, line: Line) -> bool:
 
 def own_errors(reading: Reading) -> list[Line]:
     """The exceptions that are no signature and no symptom, and that the job did not outlive."""
-    known = {reading.place(s.line) for s in reading.matches if s.signature.severity != "info"}
+    known = {
+        reading.place(s.line) for s in reading.matches if s.signature.severity is not Severity.INFO
+    }
     known |= {reading.place(line) for lines in reading.symptoms.values() for line in lines}
     known |= {reading.place(ending.line) for ending in reading.exits if ending.signal}
     errors = (
@@ -54,8 +55,12 @@ def own_errors(reading: Reading) -> list[Line]:
 
 def _stall(tail: Sequence[Line]) -> tuple[Symptom, Line] | None:
     """The last thing that the job is seen to do, if next to nothing follows it."""
-    stalls = [(symptom, re.compile(symptom.last)) for symptom in symptoms() if symptom.last]
-    progress, cancelled = (re.compile(setting("marks")[name]) for name in ("progress", "cancelled"))
+    stalls = [
+        (symptom, re.compile(symptom.last)) for symptom in log_patterns().symptoms if symptom.last
+    ]
+    progress, cancelled = (
+        re.compile(log_patterns().marks[name]) for name in ("progress", "cancelled")
+    )
     unknown = 0
     for line in reversed(tail):
         symptom = next((s for s, pattern in stalls if pattern.search(line.text)), None)
@@ -86,7 +91,7 @@ def symptoms_shown(reading: Reading) -> list[SymptomMatch]:
     is_alone = len(stalls) == 1 or "progress" not in reading.marks
     stalled = dict(stall for stall in stalls if stall and is_alone)
     shown: list[SymptomMatch] = []
-    for symptom in (symptom for symptom in symptoms() if symptom.holds(reading.marks)):
+    for symptom in (symptom for symptom in log_patterns().symptoms if symptom.holds(reading.marks)):
         if symptom.signal:
             shown += _signal(reading, symptom)
         elif symptom in stalled:

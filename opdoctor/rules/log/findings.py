@@ -1,13 +1,10 @@
 """Weighs what a log shows, hints at and states, to put the root cause first."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from opdoctor.knowledge.catalogue import causes
-from opdoctor.knowledge.log_reading import setting
-from opdoctor.knowledge.signatures import signatures
+from opdoctor.knowledge.entries import Cause, Trait
+from opdoctor.logs.causes import one_per_line, precedence
 from opdoctor.logs.reading import Match, Reading
 from opdoctor.model.log import Consequence, Line, LogSummary
 from opdoctor.model.report import Finding, Severity
@@ -18,7 +15,9 @@ from opdoctor.rules.log.ending import (
     symptoms_shown,
     went_on,
 )
-from opdoctor.rules.log.subject import subject
+
+# Gives the details of the op or package that these lines and frames are about.
+Subject = Callable[[Iterable[str]], dict[str, str]]
 
 _MOST_LINES = 3
 _SAME_BUT_FOR_NUMBERS = str.maketrans("", "", "0123456789")
@@ -31,92 +30,86 @@ def _distinct(lines: Iterable[Line]) -> tuple[Line, ...]:
     return tuple(firsts.values())[:_MOST_LINES]
 
 
-def _rank(cause: str) -> tuple[bool, bool, int]:
-    return cause in setting("secondary"), cause in setting("vague"), causes()[cause].rank
-
-
-def _one_per_line(reading: Reading) -> list[Match]:
-    """Of the signatures that match one line, the most particular."""
-
-    def generality(seen: Match) -> tuple[bool, bool, bool, int]:
-        signature = seen.signature
-        _, is_vague, rank = _rank(signature.cause)
-        return signature.severity == "info", is_vague, signature.only is None, rank
-
-    best: dict[tuple[int, int], Match] = {}
-    for seen in sorted(reading.matches, key=generality):
-        best.setdefault(reading.place(seen.line), seen)
-    return [best[place] for place in sorted(best)]
-
-
-def _severity(seen: Match, reading: Reading, errors: Sequence[Line]) -> Severity:
-    severity = Severity(seen.signature.severity)
-    goes_on = went_on(reading, seen.line)
-    if severity is Severity.WARNING and seen.is_soft:
-        is_expected = any(s.signature.cause == "torch-cpu-only" for s in reading.matches)
+def _severity(match: Match, reading: Reading, errors: Sequence[Line]) -> Severity:
+    severity = match.signature.severity
+    goes_on = went_on(reading, match.line)
+    if severity is Severity.WARNING and match.is_soft:
+        is_expected = any(s.cause == "torch-cpu-only" for s in reading.matches)
         return Severity.INFO if errors or goes_on or is_expected else severity
-    if seen.is_soft:
+    if match.is_soft:
         # A wrapper may log a child's whole traceback as INFO.
         raised = any(
-            reading.place(line) == reading.place(seen.line) for line, _ in reading.exceptions
+            reading.place(line) == reading.place(match.line) for line, _ in reading.exceptions
         )
-        is_fatal = raised and seen.frames and not (errors or goes_on) and reading.exits
+        is_fatal = raised and match.frames and not (errors or goes_on) and reading.exits
         return severity if is_fatal else Severity.INFO
-    if severity is Severity.ERROR and goes_on and seen.signature.cause in setting("survivable"):
+    if (
+        severity is Severity.ERROR
+        and goes_on
+        and reading.catalogue.has(match.cause, Trait.SURVIVABLE)
+    ):
         return Severity.WARNING
     return severity
 
 
-def _finding(cause: str, severity: Severity, summary: str, lines: Iterable[Line]) -> Finding:
-    return Finding(cause, severity, summary, causes()[cause].consequence, lines=_distinct(lines))
+def _finding(cause: Cause, severity: Severity, summary: str, lines: Iterable[Line]) -> Finding:
+    return Finding(cause.id, severity, summary, cause.consequence, lines=_distinct(lines))
 
 
-def _sighted(reading: Reading, errors: Sequence[Line]) -> tuple[dict[str, Finding], set[str]]:
+def _matched(
+    reading: Reading, errors: Sequence[Line], subject: Subject
+) -> tuple[dict[str, Finding], set[str]]:
     """A finding for each cause, and the causes that are not worth a word if they stay hints."""
     by_cause: dict[str, list[tuple[Severity, Match]]] = {}
-    for seen in _one_per_line(reading):
-        by_cause.setdefault(seen.signature.cause, []).append(
-            (_severity(seen, reading, errors), seen)
-        )
+    for match in one_per_line(reading):
+        by_cause.setdefault(match.cause, []).append((_severity(match, reading, errors), match))
     findings, unspoken = {}, set()
-    for cause in sorted(by_cause, key=_rank):
+    for cause in sorted(by_cause, key=lambda cause: precedence(cause, reading.catalogue)):
         severity = min((severity for severity, _ in by_cause[cause]), key=lambda s: s.rank)
-        worst = [seen for its_severity, seen in by_cause[cause] if its_severity is severity]
-        says = next((seen.signature.says for seen in worst if seen.signature.says), None)
-        summary = says or causes()[cause].title
+        worst = [match for its_severity, match in by_cause[cause] if its_severity is severity]
+        says = next((match.signature.says for match in worst if match.signature.says), None)
+        summary = says or reading.catalogue.causes[cause].title
         if severity is Severity.WARNING and not says and went_on(reading, worst[0].line):
             summary += ", but the job went on"
         if severity is Severity.INFO and not says:
             unspoken.add(cause)
-        details = {**subject(reading, (worst[0].line.text, *worst[0].frames)), **worst[0].details}
-        finding = _finding(cause, severity, summary, (seen.line for seen in worst))
+        details = {**subject((worst[0].line.text, *worst[0].frames)), **worst[0].details}
+        finding = _finding(
+            reading.catalogue.causes[cause], severity, summary, (match.line for match in worst)
+        )
         findings[cause] = replace(finding, details=details)
     return findings, unspoken
 
 
-def _merged(matches: Finding | None, stated: Finding) -> Finding:
+def _merged(matched: Finding | None, stated: Finding) -> Finding:
     """A rule's summary has the versions in it."""
-    if matches is None:
+    if matched is None:
         return stated
-    lines = {(line.file, line.number): line for line in (*matches.lines, *stated.lines)}
+    lines = {(line.file, line.number): line for line in (*matched.lines, *stated.lines)}
     return replace(
-        stated, lines=tuple(lines.values()), details={**stated.details, **matches.details}
+        stated, lines=tuple(lines.values()), details={**stated.details, **matched.details}
     )
 
 
 def _candidates(
-    shown: SymptomMatch, reading: Reading, known: Mapping[str, Finding]
+    shown: SymptomMatch,
+    reading: Reading,
+    known: Mapping[str, Finding],
+    stated: Container[str],
+    subject: Subject,
 ) -> list[Finding]:
     symptom, marks = shown.symptom, reading.marks
     if hinted := next((known[cause] for cause in symptom.causes if cause in known), None):
-        is_reassuring = any(hinted.summary == signature.says for signature in signatures())
-        summary = causes()[hinted.id].title if is_reassuring else hinted.summary
+        # A rule's summary has versions in it. A hint's may say that there is no harm.
+        summary = (
+            hinted.summary if hinted.id in stated else reading.catalogue.causes[hinted.id].title
+        )
         return [replace(hinted, severity=Severity.ERROR, summary=summary)]
     guesses = list(dict.fromkeys(guess.cause for guess in symptom.guesses if guess.holds(marks)))
     is_sure = symptom.is_sure(marks)
     is_decided = is_sure and len(guesses) == 1
     findings = []
-    for number, cause in enumerate(causes()[guess] for guess in guesses):
+    for number, cause in enumerate(reading.catalogue.causes[guess] for guess in guesses):
         errors = (
             sorted(reading.compiler_errors, key=reading.place)
             if cause.id == "op-build-failed"
@@ -124,11 +117,11 @@ def _candidates(
         )
         severity = Severity.ERROR if is_sure and not number else Severity.WARNING
         summary = cause.title if number else f"{cause.title}; {shown.meaning}"
-        finding = _finding(cause.id, severity, summary, (*_distinct(errors)[:2], shown.line))
+        finding = _finding(cause, severity, summary, (*_distinct(errors)[:2], shown.line))
         findings.append(
             replace(
                 finding,
-                details=subject(reading, (shown.line.text,)),
+                details=subject((shown.line.text,)),
                 candidate=None if is_decided else number + 1,
                 tell_apart=None if is_decided or errors else cause.tell_apart,
             )
@@ -152,35 +145,42 @@ def _consequences(
 
 
 def _follow_from_another(
-    proven: Sequence[Finding], errors: Sequence[Line], shown: Sequence[SymptomMatch]
+    reading: Reading,
+    proven: Sequence[Finding],
+    errors: Sequence[Line],
+    shown: Sequence[SymptomMatch],
 ) -> list[Finding]:
     deaths = [*errors, *(one.line for one in shown if one.symptom.signal and one.symptom.sure)]
     return [
         finding
         for finding in proven
-        if finding.id in setting("secondary")
+        if reading.catalogue.has(finding.id, Trait.SECONDARY)
         and (
             finding is not proven[0] or any(line.comes_before(finding.lines[0]) for line in deaths)
         )
     ]
 
 
-def judge_log(reading: Reading, stated: Sequence[Finding]) -> tuple[list[Finding], LogSummary]:
+def judge_log(
+    reading: Reading, stated: Sequence[Finding], subject: Subject
+) -> tuple[list[Finding], LogSummary]:
     """`stated` are the findings of the live rules."""
     errors, shown = own_errors(reading), symptoms_shown(reading)
-    known, unspoken = _sighted(reading, errors)
+    known, unspoken = _matched(reading, errors, subject)
     proven = [finding for finding in known.values() if finding.severity is Severity.ERROR]
-    dependent = _follow_from_another(proven, errors, shown)
+    dependent = _follow_from_another(reading, proven, errors, shown)
     for finding in dependent:
         del known[finding.id]
     for finding in stated:
-        finding = replace(finding, details={**finding.details, **subject(reading, ())})
+        finding = replace(finding, details={**finding.details, **subject(())})
         known[finding.id] = _merged(known.get(finding.id), finding)
         unspoken.discard(finding.id)
 
     firsts = [replace(known[f.id], severity=f.severity) for f in proven if f not in dependent]
     for one in () if firsts else shown:
-        if not is_overruled(one, errors) and (firsts := _candidates(one, reading, known)):
+        if not is_overruled(one, errors) and (
+            firsts := _candidates(one, reading, known, {f.id for f in stated}, subject)
+        ):
             break
 
     # A fault in the stated versions is an error only where nothing else explains the log.

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.util
 import os
 import traceback
-from types import ModuleType
 from typing import Any, Callable, Iterator
 
 from .capture import Capture
@@ -52,12 +50,3 @@ def plan(load: Callable[[], object]) -> dict[str, str]:
         os.environ.clear()
         os.environ.update(variables)
     return {}
-
-
-def import_file(name: str, path: str) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(name, path)
-    if spec is None or spec.loader is None:
-        raise ImportError(f"{path} is not a Python extension")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module

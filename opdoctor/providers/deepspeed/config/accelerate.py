@@ -1,7 +1,5 @@
 """Turns Accelerate's settings into the config that it would hand to DeepSpeed."""
 
-from __future__ import annotations
-
 import copy
 import difflib
 import os

@@ -1,16 +1,14 @@
 """Look-ups in keys.toml. Keys are dotted paths."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Mapping
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from opdoctor.knowledge.files import read
 from opdoctor.model import versions
 from opdoctor.providers.deepspeed.config.model import AUTO, Config, Offload
+from opdoctor.toml_files import read
 
 _FILE = Path(__file__).with_suffix(".toml")
 

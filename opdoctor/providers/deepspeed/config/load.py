@@ -1,7 +1,5 @@
 """Reads --config."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from dataclasses import replace
@@ -28,7 +26,7 @@ def _refusal(document: Document) -> Refusal | None:
 
 def _from_file(path: str, *, for_accelerate: bool = False) -> Config:
     document = read_document(path)
-    config = Config(document.content, path, path, _refusal(document))
+    config = Config(document.content, path, _refusal(document), path=path)
     if for_accelerate and document.syntax != "json":
         refusal = Refusal(f"Accelerate reads only {_STRICT_JSON}", "save it as plain UTF-8 JSON")
         return replace(config, refusal=refusal)

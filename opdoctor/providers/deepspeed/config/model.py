@@ -1,10 +1,11 @@
 """A DeepSpeed config, and what its settings mean. Wrong values read as unset."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
+
+from opdoctor.model.job import JobFile
+from opdoctor.model.request import Request
 
 AUTO = "auto"  # left for Accelerate or the Hugging Face Trainer to fill in
 ZERO = "zero_optimization"
@@ -31,15 +32,12 @@ class Refusal:
 
 
 @dataclass(frozen=True)
-class Config:
+class Config(JobFile):
     document: Mapping[str, Any]
-    path: str | None = None  # as the user gave it; None for a mapping
     file: str | None = None  # the one to edit, which Accelerate's YAML may point to
     refusal: Refusal | None = None
     notes: tuple[str, ...] = ()
     # What Accelerate's YAML adds.
-    gpus: int | None = None
-    nodes: int | None = None
     zero_init: bool | None = None
     accelerate_slips: tuple[tuple[str, str], ...] = ()  # a key, and the one that it likely meant
 
@@ -118,3 +116,7 @@ class Config:
     def swaps(self) -> tuple[Offload, ...]:
         """The offloads that go to disk. Before stage 3, nvme means cpu."""
         return tuple(o for o in self.offloads if o.device == "nvme" and self.stage in (3, None))
+
+
+def config_of(request: Request) -> Config | None:
+    return request.config if isinstance(request.config, Config) else None

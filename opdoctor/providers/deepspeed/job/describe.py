@@ -1,13 +1,11 @@
 """Sums up a job for the report."""
 
-from __future__ import annotations
-
 from collections.abc import Container
 
 from opdoctor.model.facts import Facts
 from opdoctor.model.job import Job
 from opdoctor.model.request import Request
-from opdoctor.providers.deepspeed.config.model import AUTO, Config
+from opdoctor.providers.deepspeed.config.model import AUTO, Config, config_of
 from opdoctor.providers.deepspeed.job.footprint import ASSUMED, footprint
 
 _WHAT_MOVES = {"offload_optimizer": "optimizer", "offload_param": "parameters"}
@@ -25,12 +23,12 @@ def _summary(config: Config) -> str:
 
 
 def describe_job(facts: Facts, request: Request, examined: Container[str]) -> Job | None:
-    config = request.config
+    config = config_of(request)
     if config is None:
         summary = f"with no --config, taken to be {_summary(ASSUMED)}"
         return Job(None, summary, footprint=footprint(facts, request)) if request.params else None
     notes = list(config.notes)
     if facts.config.value is None:
         notes.append("DeepSpeed itself did not read it, so only likely slips in keys are found.")
-    ops = tuple(op for op in request.implied_ops or () if op.name in examined or not op.optional)
+    ops = tuple(op for op in request.implied_ops if op.name in examined or not op.optional)
     return Job(config.path, _summary(config), ops, footprint(facts, request), tuple(notes))

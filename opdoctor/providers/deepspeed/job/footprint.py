@@ -1,12 +1,10 @@
 """The memory that a model's states take. docs/check.md gives the method."""
 
-from __future__ import annotations
-
 from opdoctor.model.facts import Facts
 from opdoctor.model.job import Demand, Footprint
 from opdoctor.model.request import Request
 from opdoctor.providers.deepspeed.config import keys as known_keys
-from opdoctor.providers.deepspeed.config.model import AUTO, BATCH_KEYS, ZERO, Config
+from opdoctor.providers.deepspeed.config.model import AUTO, BATCH_KEYS, ZERO, Config, config_of
 
 # For --params alone: the job that the default ops stand for.
 ASSUMED = Config(
@@ -17,7 +15,7 @@ _FP32 = 4
 
 
 def gpus_and_nodes(facts: Facts, request: Request) -> tuple[int, int]:
-    config, nvidia = request.config or ASSUMED, facts.nvidia.value
+    config, nvidia = config_of(request) or ASSUMED, facts.nvidia.value
     visible = len(nvidia.visible) if nvidia and facts.on_cuda else 0
     return request.gpus or config.gpus or visible or 1, request.nodes or config.nodes or 1
 
@@ -37,7 +35,7 @@ def _loads_in_shards(config: Config) -> bool:
 def footprint(facts: Facts, request: Request) -> Footprint | None:
     if request.params is None:
         return None
-    config, (gpus, nodes) = request.config or ASSUMED, gpus_and_nodes(facts, request)
+    config, (gpus, nodes) = config_of(request) or ASSUMED, gpus_and_nodes(facts, request)
     slices = config.count("tensor_parallel", "autotp_size") or 1
     params, ranks = request.params / slices, max(1, gpus * nodes // slices)
     stage = 2 if config.stage is None else config.stage  # Accelerate's default

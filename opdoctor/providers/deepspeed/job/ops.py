@@ -1,13 +1,11 @@
 """The ops that a job loads."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from opdoctor.model.facts import Facts
 from opdoctor.model.job import NeededOp
-from opdoctor.model.request import Depth, Request
-from opdoctor.providers.deepspeed.config.model import ZERO, Config
+from opdoctor.model.request import Request
+from opdoctor.providers.deepspeed.config.model import ZERO, Config, config_of
 
 # By optimizer.type: the op with the optimizer offloaded, and the op without.
 _OPTIMIZER_OPS = {
@@ -19,10 +17,6 @@ _OPTIMIZER_OPS = {
     "lamb": ("fused_lamb", "fused_lamb"),
 }
 _QUANTIZED = ("weights", "gradients", "nontrainable_weights")
-
-
-def usual_ops(facts: Facts) -> tuple[str, ...]:
-    return ("cpu_adam", "fused_adam") if facts.on_cuda else ("cpu_adam",)
 
 
 def _for_the_optimizer(config: Config) -> Iterator[NeededOp]:
@@ -62,9 +56,6 @@ def _for_a_config(config: Config, facts: Facts) -> Iterator[NeededOp]:
 
 
 def implied_ops(facts: Facts, request: Request) -> tuple[NeededOp, ...] | None:
-    """Those needed besides the named ones. None leaves the request as it is."""
-    if request.config:
-        return tuple({op.name: op for op in _for_a_config(request.config, facts)}.values())
-    if request.depth is Depth.CHECK and not request.ops:
-        return tuple(NeededOp(op, "the default") for op in usual_ops(facts))
-    return None
+    """The ops that the config calls for, or None if there is no config."""
+    config = config_of(request)
+    return tuple({op.name: op for op in _for_a_config(config, facts)}.values()) if config else None

@@ -1,22 +1,20 @@
 """Rules about whether this machine has what the job asks for."""
 
-from __future__ import annotations
-
 import errno
 import os
 from collections.abc import Iterator
 
+from opdoctor.cuda.code_rules import target_gpus
 from opdoctor.model.arch import Arch
+from opdoctor.model.diagnosis import Diagnosis
 from opdoctor.model.facts import Facts, GpuState
 from opdoctor.model.job import Demand, SwapFolder
 from opdoctor.model.report import Severity
-from opdoctor.model.request import Depth, Request
+from opdoctor.model.request import Command, Request
 from opdoctor.model.text import counted, listed, short_count, size
 from opdoctor.providers.deepspeed.config import keys as known_keys
-from opdoctor.providers.deepspeed.config.model import AUTO
+from opdoctor.providers.deepspeed.config.model import AUTO, config_of
 from opdoctor.providers.deepspeed.job.footprint import footprint, gpus_and_nodes
-from opdoctor.rules.binaries import target_gpus
-from opdoctor.rules.diagnosis import Diagnosis
 
 _OLDEST_WITH_BF16 = Arch(8, 0)
 _LITTLE_SWAP_SPACE = 1 << 30
@@ -30,7 +28,7 @@ def _on_the_node(request: Request, severity: Severity) -> Severity:
 
 
 def bf16(facts: Facts, request: Request) -> Iterator[Diagnosis]:
-    config, gpus = request.config, target_gpus(facts, request)
+    config, gpus = config_of(request), target_gpus(facts, request)
     lacking = [gpu for gpu in gpus if gpu < _OLDEST_WITH_BF16]
     if not (config and lacking and facts.on_cuda):
         return
@@ -39,7 +37,7 @@ def bf16(facts: Facts, request: Request) -> Iterator[Diagnosis]:
         # A list of architectures may be wider than the GPUs that this job will get.
         here = facts.nvidia.value.capabilities if facts.nvidia.value else ()
         certain = len(lacking) == len(gpus) or bool(set(lacking) & set(here))
-        is_error = certain and request.depth is not Depth.BUILD
+        is_error = certain and request.command is not Command.BUILD
         severity = Severity.ERROR if is_error else Severity.WARNING
         yield Diagnosis("bf16-unsupported", summary, otherwise=severity)
     elif config.get(config.bf16_key, "enabled") == AUTO:
@@ -47,7 +45,7 @@ def bf16(facts: Facts, request: Request) -> Iterator[Diagnosis]:
 
 
 def fp16(facts: Facts, request: Request) -> Iterator[Diagnosis]:
-    config, reading, chosen = request.config, facts.config.value, facts.accelerator.value
+    config, reading, chosen = config_of(request), facts.config.value, facts.accelerator.value
     torch, nvidia = facts.torch.value, facts.nvidia.value
     if not (config and config.precision == "fp16" and reading and reading.cpu_lacks_fp16):
         return
@@ -88,15 +86,15 @@ def nvme(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     folders, needs = facts.swap_folders.value or (), footprint(facts, request)
     for folder in folders:
         share = 0
-        if needs and request.config:
-            swaps = [s for s in request.config.swaps if s.nvme_path]
+        if needs and (config := config_of(request)):
+            swaps = [s for s in config.swaps if s.nvme_path]
             here = [s.key for s in swaps if os.path.abspath(s.nvme_path or "") == folder.path]
             share = sum(needs.nvme[key] for key in here)
         yield from _of_swap_folder(folder, share, request)
 
 
 def pinned_memory(facts: Facts, request: Request) -> Iterator[Diagnosis]:
-    config, limits, host = request.config, facts.limits.value, facts.host.value
+    config, limits, host = config_of(request), facts.limits.value, facts.host.value
     deepspeed, needs = facts.deepspeed.value, footprint(facts, request)
     if config is None:
         return
@@ -118,14 +116,14 @@ def pinned_memory(facts: Facts, request: Request) -> Iterator[Diagnosis]:
 
 def threads(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     cpu, asked = facts.cpu.value, facts.variable("OMP_NUM_THREADS")
-    ops = [op.name for op in request.implied_ops or () if "cpu_" in op.name]
-    if not (request.config and ops and cpu):
+    ops = [op.name for op in request.implied_ops if "cpu_" in op.name]
+    if not (config_of(request) and ops and cpu):
         return
     ranks, _ = gpus_and_nodes(facts, request)
     cores = cpu.usable_cores // ranks
     if cores < 2:
         return
-    details = {"cores": str(cores)}
+    details = {"cores_per_rank": str(cores)}
     idle = f"{ops[0]} would step on one of the {cores} cores that each rank has"
     if asked is not None and asked.partition(",")[0].strip() == "1":
         summary, severity = f"OMP_NUM_THREADS is 1, so {idle}", Severity.WARNING

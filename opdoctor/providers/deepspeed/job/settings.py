@@ -1,22 +1,19 @@
 """Rules about what the config says."""
 
-from __future__ import annotations
-
 import json
 import math
 import re
 from collections.abc import Iterator, Mapping
 
 from opdoctor.logs.excerpt import brief
+from opdoctor.model.diagnosis import Diagnosis
 from opdoctor.model.facts import Facts
 from opdoctor.model.report import Severity
-from opdoctor.model.request import Depth, Request
+from opdoctor.model.request import Command, Request
 from opdoctor.model.text import listed
-from opdoctor.model.trial import Provider
 from opdoctor.providers.deepspeed.config import keys as known_keys
-from opdoctor.providers.deepspeed.config.model import AUTO, BATCH_KEYS, ZERO, Config
+from opdoctor.providers.deepspeed.config.model import AUTO, BATCH_KEYS, ZERO, Config, config_of
 from opdoctor.providers.deepspeed.job.footprint import gpus_and_nodes
-from opdoctor.rules.diagnosis import Diagnosis
 
 _MOST_NAMED = 4
 _MODEL_PARALLELISM = ("tensor_parallel", "pipeline", "sequence_parallel_size")
@@ -75,7 +72,7 @@ def _uneven(config: Config, ranks: int | None) -> Complaints:
 
 
 def data_parallel_batch(facts: Facts, request: Request) -> Iterator[Diagnosis]:
-    config = request.config
+    config = config_of(request)
     if config is None or _batch_sizes(config, facts, request):
         return
     (total, micro, steps), ranks = map(config.count, BATCH_KEYS), _ranks(config, facts, request)
@@ -97,10 +94,10 @@ def _refused_by_every_release(config: Config) -> dict[str, str]:
 
 
 def rejected(facts: Facts, request: Request) -> Iterator[Diagnosis]:
-    config, reading = request.config, facts.config.value
+    config, reading = config_of(request), facts.config.value
     if config is None:
         return
-    severity = Severity.WARNING if request.depth is Depth.BUILD else Severity.ERROR
+    severity = Severity.WARNING if request.command is Command.BUILD else Severity.ERROR
     if config.refusal:
         summary = f"The job would refuse {config.path}"
         details = {"edits": config.refusal.edit}
@@ -143,7 +140,7 @@ def _without_effect(config: Config) -> Complaints:
 
 
 def ignored(facts: Facts, request: Request) -> Iterator[Diagnosis]:
-    config, reading = request.config, facts.config.value
+    config, reading = config_of(request), facts.config.value
     if config is None:
         return
     if reading:
@@ -165,8 +162,8 @@ def ignored(facts: Facts, request: Request) -> Iterator[Diagnosis]:
 
 
 def offload_without_zero(facts: Facts, request: Request) -> Iterator[Diagnosis]:
-    config = request.config
-    steps_on_cpu = any(op.name.startswith("cpu_") for op in request.implied_ops or ())
+    config = config_of(request)
+    steps_on_cpu = any(op.name.startswith("cpu_") for op in request.implied_ops)
     if config and config.stage == 0 and steps_on_cpu and facts.on_cuda:
         summary = "The optimizer is offloaded, but with no ZeRO stage nothing moves to the CPU"
         yield Diagnosis("params-on-gpu", summary, otherwise=Severity.ERROR)
@@ -174,9 +171,9 @@ def offload_without_zero(facts: Facts, request: Request) -> Iterator[Diagnosis]:
 
 def deepspeed_itself(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     python = facts.python.value
-    if request.config and python and facts.deepspeed.is_absent:
+    if config_of(request) and python and facts.deepspeed.is_absent:
         summary = f"The config is for DeepSpeed, which is not installed for {python.executable}"
-        severity = Severity.INFO if request.provider is Provider.BUNDLED else Severity.WARNING
+        severity = Severity.WARNING if request.provider in (None, "deepspeed") else Severity.INFO
         yield Diagnosis("deepspeed-missing", summary, otherwise=severity)
 
 

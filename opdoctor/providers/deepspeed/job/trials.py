@@ -1,7 +1,5 @@
 """Tries what a config asks of DeepSpeed and of the machine, apart from ops."""
 
-from __future__ import annotations
-
 import json
 import os
 from pathlib import Path
@@ -10,25 +8,24 @@ from typing import Any
 import psutil
 
 from opdoctor.children import tasks
-from opdoctor.children.tasks import Deadline
-from opdoctor.children.worker import Reply, run_worker
-from opdoctor.model.facts import NOT_PROBED, Fact, absent, known, unknown
+from opdoctor.children.forks import ForkServer
+from opdoctor.children.worker import Reply
+from opdoctor.model.facts import NOT_PROBED, Fact, Facts, absent, known, unknown
 from opdoctor.model.job import ConfigReading, RejectedKey, SwapFolder
 from opdoctor.model.text import size
 from opdoctor.model.trial import Step
 from opdoctor.providers.bundled import recipes
 from opdoctor.providers.bundled.builder import build
 from opdoctor.providers.deepspeed.config import keys as known_keys
-from opdoctor.providers.deepspeed.config.model import BATCH_KEYS, Config
+from opdoctor.providers.deepspeed.config.model import BATCH_KEYS, Config, config_of
 from opdoctor.trials.context import Context
-from opdoctor.trials.torch_worker import Stack
 
 _SECONDS = 60
 # Enough to meet the usual low caps, and little enough to take from a busy node.
 _PINNED_BYTES, _LOCKED_BYTES = 1 << 30, 256 << 20
 
 
-def read_config(context: Context, stack: Stack, config: Config) -> Fact[ConfigReading]:
+def read_config(context: Context, worker: ForkServer, config: Config) -> Fact[ConfigReading]:
     # The batch sizes depend on the number of ranks, and a rule checks them.
     document = {k: v for k, v in config.document.items() if k not in BATCH_KEYS}
     try:
@@ -36,7 +33,7 @@ def read_config(context: Context, stack: Stack, config: Config) -> Fact[ConfigRe
         file.write_text(json.dumps(document))
     except OSError as error:
         return unknown(str(error))
-    reply = stack.ask(
+    reply = worker.run(
         "providers.deepspeed.worker.config.read", file=str(file), least={BATCH_KEYS[1]: 1}
     )
     if reply.failure or "unusable" in reply.data:
@@ -47,9 +44,7 @@ def read_config(context: Context, stack: Stack, config: Config) -> Fact[ConfigRe
 
 
 def _ask(context: Context, task: str, **arguments: Any) -> Reply:
-    assert context.python
-    deadline = Deadline(context.request.time_for(_SECONDS))
-    return run_worker(context.supervisor, context.python, task, arguments, deadline)
+    return context.run(task, arguments, context.deadline(_SECONDS))
 
 
 def _file_system(path: str) -> str | None:
@@ -74,7 +69,7 @@ def _swap_folder(context: Context, path: str, library: str | None) -> SwapFolder
 
 def _working_async_io(context: Context) -> str | None:
     """So that a fault in libaio or the compiler is not blamed on the folder."""
-    compiler, deadline = context.facts.compiler.value, Deadline(context.request.time_for(_SECONDS))
+    compiler, deadline = context.facts.compiler.value, context.deadline(_SECONDS)
     library = build(context.supervisor, recipes.async_io(compiler), deadline) if compiler else None
     if not isinstance(library, Path):
         return None
@@ -124,15 +119,11 @@ def _locked_memory(context: Context, config: Config) -> Fact[int]:
     return known(wanted, "mlock")
 
 
-def try_resources(context: Context) -> dict[str, Any]:
-    """By Facts field."""
-    config = context.request.config
+def try_resources(context: Context) -> Facts:
+    config = config_of(context.request)
     if config is None or context.skip_reason():
-        return {}
-    trials = {
-        "swap_folders": _swap_folders,
-        "pinned_memory": _pinned_memory,
-        "locked_memory": _locked_memory,
-    }
-    facts = tasks.side_by_side(lambda trial: trial(context, config), trials.values())
-    return dict(zip(trials, facts, strict=True))
+        return Facts()
+    swap = tasks.start(_swap_folders, context, config)
+    pinned = tasks.start(_pinned_memory, context, config)
+    locked = _locked_memory(context, config)
+    return Facts(swap_folders=swap.result(), pinned_memory=pinned.result(), locked_memory=locked)

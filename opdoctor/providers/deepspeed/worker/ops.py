@@ -8,11 +8,14 @@ import functools
 import importlib.machinery
 import os
 import threading
+import traceback
 from typing import Any
 
 from ....torch_jit.worker import jit
 from ....workers.channel import Channel
+from ....workers.forks import serve_forks, take_orders
 from ....workers.gpu_turn import wait_for_turn
+from ....workers.loading import import_file
 from ....workers.mappings import mapped_libraries
 from .checks import CHECKS, NotRun
 
@@ -40,11 +43,6 @@ def fetch_cpu_info_early() -> None:
     _background[-1].start()
 
 
-def finish_background_work() -> None:
-    for thread in _background:
-        thread.join()
-
-
 def registry() -> dict[str, Any]:
     import deepspeed.ops.op_builder.all_ops as all_ops
 
@@ -55,16 +53,6 @@ def _accelerator() -> str:
     from deepspeed.accelerator import get_accelerator
 
     return str(get_accelerator()._name)
-
-
-def describe(builders: dict[str, Any]) -> dict[str, Any]:
-    import deepspeed
-
-    return {
-        "version": str(deepspeed.__version__),
-        "accelerator": _accelerator(),
-        "ops": sorted(builders),
-    }
 
 
 def _is_prebuilt(name: str) -> bool:
@@ -94,26 +82,56 @@ def _has_device_code(builder: Any) -> bool | None:
 def plan(builder: Any, host_ops: list[str]) -> dict[str, Any]:
     import torch
 
-    told: dict[str, Any] = {"has_check": builder.name in CHECKS}
+    planned: dict[str, Any] = {"has_check": builder.name in CHECKS}
     on_host = any(fnmatch.fnmatch(builder.name, pattern) for pattern in host_ops)
     is_rocm = getattr(torch.version, "hip", None) and _accelerator() == "cuda"
     if _is_prebuilt(builder.name):
-        told.update(prebuilt=True, path=_prebuilt_path(builder))
+        planned.update(prebuilt=True, path=_prebuilt_path(builder))
     elif (is_rocm or _accelerator() not in ("cpu", "cuda")) and (
         not on_host or _has_device_code(builder)
     ):
         # Not even planned: for ROCm that would write translated sources into the package.
-        told.update(untested=True)
+        planned.update(untested=True)
     else:
-        told.update(jit.plan(lambda: builder.load(verbose=True)))
-        first = told.get("folder")
+        planned.update(jit.plan(lambda: builder.load(verbose=True)))
+        first = planned.get("folder")
         if first and os.path.basename(first) != builder.name:  # it loads another op first
-            del told["folder"]
-            told.update(jit.plan(lambda: builder.jit_load(verbose=True)))
-            told["dependency"] = first
-        told["cpu_only_build"] = bool(getattr(builder, "build_for_cpu", False))
-    told["device_code"] = _has_device_code(builder)
-    return told
+            del planned["folder"]
+            planned.update(jit.plan(lambda: builder.jit_load(verbose=True)))
+            planned["dependency"] = first
+        planned["cpu_only_build"] = bool(getattr(builder, "build_for_cpu", False))
+    planned["device_code"] = _has_device_code(builder)
+    return planned
+
+
+def _imported_builders(channel: Channel) -> dict[str, Any]:
+    """Imports DeepSpeed and reports what it is. Returns its builders."""
+    channel.step("import", "deepspeed")
+    try:
+        builders = registry()
+    except Exception:  # without the output so far, in which its builders' probes fail harmlessly
+        channel.report(listing={"error": traceback.format_exc()})
+        channel.finish_at_once()
+    import deepspeed
+
+    version, ops = str(deepspeed.__version__), sorted(builders)
+    channel.report(listing={"version": version, "accelerator": _accelerator(), "ops": ops})
+    return builders
+
+
+def serve(channel: Channel, ops: list[str] | None, host_ops: list[str]) -> None:
+    """Says how each of these ops would be built, and then runs orders in forks."""
+    orders = take_orders()
+    fetch_cpu_info_early()
+    plans = {}
+    for name, builder in sorted(_imported_builders(channel).items()):
+        if ops is None or name in ops:
+            channel.step("preflight", name)
+            plans[name] = plan(builder, host_ops)
+    channel.report(plans=plans)
+    for thread in _background:
+        thread.join()
+    serve_forks(channel, orders)
 
 
 def _run(channel: Channel, op: str, module: Any, device: str | None, folder: str) -> None:
@@ -140,7 +158,7 @@ def reuse(channel: Channel, op: str, cache: str, device: str | None, folder: str
         name = builder.name
         if _is_prebuilt(op):  # nobody has checked that this other op's cached build is current
             raise NotRun(f"not loaded: builds {name} first")
-        return jit.import_file(name, os.path.join(cache, name, f"{name}.so"))
+        return import_file(name, os.path.join(cache, name, f"{name}.so"))
 
     OpBuilder.jit_load = import_cached
     channel.report(libraries=mapped_libraries())

@@ -1,0 +1,59 @@
+"""Values for CUDA's remedies on a machine that is known only from its log."""
+
+from opdoctor.cuda import release_remedies, tables
+from opdoctor.knowledge import torch_releases
+from opdoctor.model import versions
+from opdoctor.model.arch import Arch
+from opdoctor.remedies.shell import HOME
+from opdoctor.remedies.situation import NoSafeCommand, Situation
+
+
+def wanted_cuda(here: Situation) -> str | None:
+    torch = here.facts.torch.value
+    return torch.cuda if torch else None
+
+
+def conda_cuda(here: Situation) -> str | None:
+    return release_remedies.conda_cuda(here) if wanted_cuda(here) else None
+
+
+def driver_floor(here: Situation) -> str | None:
+    return release_remedies.driver_floor(here) if wanted_cuda(here) else None
+
+
+def new_toolkit(here: Situation) -> str:
+    return f"{HOME}/cuda-{wanted_cuda(here)}"
+
+
+def usual_toolkit(here: Situation) -> str:
+    return f"/usr/local/cuda-{wanted}" if (wanted := wanted_cuda(here)) else "/usr/local/cuda"
+
+
+def _refused_arch(here: Situation) -> Arch | None:
+    arch = Arch.from_nvcc_name(here.finding.details.get("arch", ""))
+    return arch and arch.base
+
+
+def cuda_for_arch(here: Situation) -> str:
+    arch = _refused_arch(here)
+    return (arch and tables.toolkits_for(arch)) or "of a release that knows this GPU"
+
+
+def older_arch(here: Situation) -> str | None:
+    """Only for a GPU that is too new: no PTX helps one that nvcc has dropped."""
+    arch = _refused_arch(here)
+    older = [usual for usual in tables.default_archs() if arch and usual < arch]
+    return f"{older[0]}+PTX" if older else None
+
+
+def torch_for_toolkit(here: Situation) -> str | None:
+    """With torch's version unknown there is no command: pip would take another release."""
+    torch, nvcc = here.facts.torch.value, (here.facts.toolkit and here.facts.toolkit.version) or ""
+    builds = [
+        b for b in torch_releases.all_cuda_builds() if versions.major(b) == versions.major(nvcc)
+    ]
+    if (torch and versions.release(torch.version)) or not builds:
+        return release_remedies.torch_for_toolkit(here)
+    older = [build for build in builds if versions.release(build) <= versions.release(nvcc)]
+    index = release_remedies.torch_index((older or builds[:1])[-1])
+    raise NoSafeCommand(f"If your torch came from pip, install the same version from {index}")

@@ -1,0 +1,50 @@
+"""A provider's manifest: provider.toml. docs/providers.md explains each key."""
+
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from opdoctor.knowledge.entries import CauseFile, Id, Variable
+from opdoctor.resources import PACKAGE
+from opdoctor.toml_files import Entry, load
+
+Module = Annotated[str, Meta(pattern=r"^\w+(\.\w+)*\Z")]
+Name = Annotated[str, Meta(pattern=r"^\w[\w.-]*\Z", max_length=64)]
+
+
+class OpEntry(Entry, frozen=True):
+    name: Name
+    binary: Module | None = None
+    check: Annotated[str, Meta(pattern=r"^\w+:\w+\Z")] | None = None
+    requires: frozenset[Literal["torch", "device"]] = frozenset()
+    min_capability: Annotated[str, Meta(pattern=r"^[1-9][0-9]?\.[0-9]\Z")] | None = None
+    tolerance: Annotated[float, Meta(ge=0, lt=1)] = 1e-5
+
+    def __post_init__(self) -> None:
+        if not (self.binary or self.check):
+            raise ValueError("An op needs a `check` or a `binary`, or nothing could prove it")
+        if self.min_capability and "device" not in self.requires:
+            raise ValueError('An op with `min_capability` needs "device" in `requires`')
+
+
+class Manifest(CauseFile, frozen=True, kw_only=True):
+    api: Literal[1]
+    name: Id
+    title: str = ""
+    distributions: tuple[Name, ...] = ()
+    modules: tuple[Module, ...] = ()
+    variables: tuple[Variable, ...] = ()
+    op: tuple[OpEntry, ...] = ()
+
+    def __post_init__(self) -> None:
+        names = [op.name for op in self.op]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"Two ops are called {repeated[0]} - at `op`")
+
+
+@cache
+def built_in_manifests() -> dict[Path, Manifest]:
+    paths = sorted(PACKAGE.glob("providers/*/provider.toml"))
+    return {path: load(path, Manifest) for path in paths}

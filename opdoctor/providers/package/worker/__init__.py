@@ -1,0 +1,1 @@
+"""Imports a package and loads its binaries, in a worker."""

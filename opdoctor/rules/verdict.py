@@ -1,0 +1,36 @@
+"""Decides the word that a report starts with. docs/json.md lists them."""
+
+from dataclasses import replace
+
+from opdoctor.model.log import LogSummary
+from opdoctor.model.report import Report, Severity
+from opdoctor.model.request import Command
+from opdoctor.model.trial import Stage
+
+
+def _on_ops(report: Report) -> str:
+    # A build is judged by what it kept, whatever else is wrong with the machine.
+    if report.command is Command.BUILD and all(op.ready for op in report.needed):
+        return "OK"
+    if report.failures:
+        return "FAIL"
+    unproven = [op for op in report.needed if not op.compatible]
+    if not unproven or report.command is Command.CHECK:  # which fails on them unless it is waived
+        return "OK"
+    return "LIKELY" if all(op.reached is Stage.PREFLIGHT for op in unproven) else "UNPROVEN"
+
+
+def _on_a_log(report: Report, log: LogSummary) -> str:
+    faults = [finding for finding in report.findings if finding.severity is not Severity.INFO]
+    if log.own_error or not faults:
+        return "NO FAULT"
+    has_rivals = faults[0].candidate and sum(f.candidate is not None for f in faults) > 1
+    return "CAUSE" if faults[0].severity is Severity.ERROR and not has_rivals else "UNSURE"
+
+
+def with_verdict(report: Report) -> Report:
+    if report.plan:
+        word = "PLAN" if any(step.findings for step in report.plan.steps) else "OK"
+    else:
+        word = _on_a_log(report, report.log) if report.log else _on_ops(report)
+    return replace(report, verdict=word)

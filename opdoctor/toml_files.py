@@ -1,0 +1,40 @@
+"""Reads TOML files: opdoctor's own tables, and the manifests and settings of others."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from opdoctor.errors import InputError
+from opdoctor.resources import CHECKS
+
+T = TypeVar("T")
+
+_MOST_BYTES = 10_000_000
+
+
+class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A table of a TOML file. A key that it does not declare is an error."""
+
+
+def load(path: Path, kind: type[T]) -> T:
+    """Parses a file into that type. Raises InputError, which names the file and the key."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(_MOST_BYTES + 1)
+        if len(data) > _MOST_BYTES:
+            raise ValueError(f"it is larger than {_MOST_BYTES // 10**6} MB")
+        return msgspec.toml.decode(data.decode("utf-8-sig"), type=kind)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: it is not UTF-8, as TOML has to be") from error
+    except (msgspec.DecodeError, RecursionError, ValueError) as error:
+        raise InputError(f"{path}: {error}".replace("`$.", "`")) from error
+
+
+@cache
+def read(name: str | Path) -> dict[str, Any]:
+    """Parses a table that comes with opdoctor. A relative name is taken to be in checks/."""
+    return load(CHECKS / name, dict[str, Any])

@@ -1,0 +1,39 @@
+"""What the import contract in pyproject.toml cannot say."""
+
+import ast
+import re
+
+from opdoctor.providers.registry import built_in_registry
+from opdoctor.resources import PACKAGE
+
+SOURCES = {path.relative_to(PACKAGE).as_posix(): path.read_text() for path in PACKAGE.rglob("*.py")}
+
+
+def test_outside_its_folder_deepspeed_is_named_only_for_users_and_for_compatibility():
+    naming = {name for name, text in SOURCES.items() if re.search("(?i)deepspeed|DS_ACCEL", text)}
+    assert {name for name in naming if not name.startswith("providers/deepspeed/")} == {
+        "cli/explain.py",
+        "cli/main.py",
+        "cli/options.py",
+        "cli/report.py",
+        "__init__.py",
+        "model/facts.py",
+        "optim/state.py",
+        "model/released.py",
+    }
+
+
+def test_the_core_compares_nothing_with_a_providers_name():
+    names = set(built_in_registry().providers) - {"package"}  # which is also a key of details
+    for name, text in SOURCES.items():
+        strings = {n.value for n in ast.walk(ast.parse(text)) if isinstance(n, ast.Constant)}
+        if name.count("/") < 2 and name not in ("model/released.py", "optim/libraries.py"):
+            assert names.isdisjoint(strings), name
+
+
+def test_workers_import_only_workers_and_only_by_relative_names():
+    for name, text in SOURCES.items():
+        for node in ast.walk(ast.parse(text)) if re.search(r"\bworkers?/", name) else ():
+            if isinstance(node, ast.ImportFrom):
+                assert not (node.module or "").startswith("opdoctor"), name
+                assert node.level < 2 or "worker" in node.module, name
