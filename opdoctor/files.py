@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def text_of(path: str | Path) -> str:
-    """Empty when the file cannot be read."""
+    """Reads a text file. One that cannot be read gives an empty string."""
     try:
         return Path(path).read_text(encoding="utf-8", errors="replace")
     except OSError:
@@ -51,6 +51,6 @@ def current_folder_exists() -> bool:
 
 
 def home_folder() -> str | None:
-    """None for a user with no HOME and no entry in passwd, as in many containers."""
+    """Gives the user's home, or None if there is none, as in many containers."""
     home = os.path.expanduser("~")
     return home if os.path.isabs(home) else None

@@ -11,7 +11,7 @@ PACKAGE = Path(__file__).resolve().parent
 
 
 def _shipped(name: str) -> Path:
-    """A wheel has the folder inside the package; a checkout has it alongside."""
+    """Finds a data folder: inside the package in a wheel, and beside it in a checkout."""
     inside = PACKAGE / name
     return inside if inside.is_dir() else PACKAGE.parent / name
 
@@ -23,7 +23,7 @@ WORKERS = PACKAGE / "workers"
 
 
 def cache_home() -> Path:
-    """For a user with no home it is a folder that cannot be made, so that nothing is kept."""
+    """Gives opdoctor's cache. With no home it cannot be made, so that nothing is kept."""
     if home_folder() is None and not os.path.isabs(os.environ.get("XDG_CACHE_HOME", "")):
         return Path("/nonexistent/.cache/opdoctor")
     return platformdirs.user_cache_path("opdoctor", appauthor=False).absolute()

@@ -66,7 +66,7 @@ def device_code(path: str) -> tuple[DeviceCode, ...]:
 
 
 def undefined_symbols(path: str) -> list[str]:
-    """Those that must be found elsewhere for the file to load."""
+    """Lists the symbols that must be found elsewhere for the file to load."""
     with _opened(path) as elf:
         table = elf.get_section_by_name(".dynsym")
         if not isinstance(table, SymbolTableSection):
@@ -83,7 +83,7 @@ def undefined_symbols(path: str) -> list[str]:
 
 
 def defined_among(path: str, names: Iterable[str]) -> set[str]:
-    """By hash look-up: reading libtorch's whole symbol table would take ten seconds."""
+    """Finds which of the names the file defines. It uses the hash table, for speed."""
     with _opened(path) as elf:
         table = elf.get_section_by_name(".gnu.hash") or elf.get_section_by_name(".hash")
         if not isinstance(table, GNUHashSection | ELFHashSection):
@@ -93,7 +93,7 @@ def defined_among(path: str, names: Iterable[str]) -> set[str]:
 
 
 def needed_versions(path: str) -> dict[str, list[str]]:
-    """By library, such as {"libc.so.6": ["GLIBC_2.34"]}."""
+    """Lists the symbol versions that it needs, such as {"libc.so.6": ["GLIBC_2.34"]}."""
     with _opened(path) as elf:
         section = elf.get_section_by_name(".gnu.version_r")
         if not isinstance(section, GNUVerNeedSection):

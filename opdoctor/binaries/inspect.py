@@ -83,7 +83,7 @@ def _with_reasons(binary: Binary, linkage: elf.Linkage, process: Process) -> Bin
 
 
 def inspect_binary(path: str, process: Process, *, failed_to_load: bool) -> Binary:
-    """A file that loaded has every symbol and library, so those are looked up only otherwise."""
+    """Reads a binary. Its symbols and libraries are looked up only if it failed to load."""
     try:
         linkage = elf.linkage(path)
         binary = Binary(path, None, elf.device_code(path), tuple(_shadows(linkage, process)))

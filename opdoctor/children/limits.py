@@ -24,7 +24,7 @@ _REFUSED_A_CHILD = re.compile(
 
 
 class OutOfProcesses(InputError):
-    """opdoctor runs many things at once, so a failure for this reason says nothing about an op."""
+    """No more processes can be started. That is our doing, and says nothing about an op."""
 
     def __init__(self) -> None:
         super().__init__(
@@ -54,8 +54,9 @@ def check_it_had_processes(output: str) -> None:
 
 
 def make_threads_small() -> None:
-    """Each thread reserves about 70 MB of addresses, which soon meets a login node's `ulimit -v`.
+    """Makes threads reserve fewer addresses, if those are limited.
 
+    Each thread reserves about 70 MB of addresses, which soon meets a login node's `ulimit -v`.
     Python can then hang while it starts one. This changes the whole process, so only the command
     calls it, and not the Python API.
     """

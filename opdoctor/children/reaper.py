@@ -42,7 +42,7 @@ def _living_members(session: int) -> list[int]:
 
 
 def kill_session(session: int) -> None:
-    """A process group is not enough: ninja gives each compiler a group of its own."""
+    """Kills a whole session. A group is not enough: ninja gives each compiler its own."""
     with contextlib.suppress(OSError):
         os.killpg(session, signal.SIGKILL)
     give_up = time.monotonic() + _PATIENCE_SECONDS  # a process stuck in a driver never dies

@@ -22,7 +22,7 @@ def is_noexec(folder: Path) -> bool:
 
 
 def make_scratch(environment: Mapping[str, str]) -> Path | None:
-    """A noexec or crowded /tmp is no fault of the ops, so other places are tried too."""
+    """Makes a scratch folder. If /tmp is noexec or crowded, it tries other places."""
     own_cache = cache_home()
     parents = (
         temp_folder(environment),

@@ -37,7 +37,8 @@ class _Interruptible(Future[R]):
 
 
 def start(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> Future[R]:
-    """An executor would join its threads at exit, and a read from a dead mount never returns."""
+    """Runs a function in a daemon thread."""
+    # An executor would join its threads at exit, and a read from a dead mount never returns.
     future: Future[R] = _Interruptible()
 
     def work() -> None:

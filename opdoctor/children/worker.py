@@ -25,7 +25,7 @@ OLDEST_PYTHON = "3.8"
 
 @dataclass
 class Reply:
-    """`data` holds what the worker reported, even if it failed later."""
+    """What a worker reported, even if it failed later."""
 
     data: dict[str, Any] = field(default_factory=dict)
     steps: list[Step] = field(default_factory=lambda: [Step.START])
@@ -47,7 +47,7 @@ class Listener:
         self._error: tuple[FailureKind, str] | None = None
 
     def take(self, line: str) -> bool:
-        """Returns whether the line was an event."""
+        """Handles a line of output, and returns whether it was an event."""
         _, token, payload = line.partition(f"{self.token} ")
         is_event = bool(token) and payload.startswith("{")
         if is_event:

@@ -35,7 +35,7 @@ def files(_: click.Context, __: click.Parameter, typed: str) -> list[CompletionI
 def causes_or_files(
     context: click.Context, parameter: click.Parameter, typed: str
 ) -> list[CompletionItem]:
-    """A shell can offer only one kind at a time, so ids are offered once a dash is typed."""
+    """Offers files, or cause ids once a dash is typed. A shell cannot offer both."""
     ids = cause_ids(context, parameter, typed) if "-" in typed else []
     return list(map(CompletionItem, ids)) or files(context, parameter, typed)
 

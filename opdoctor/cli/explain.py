@@ -25,7 +25,7 @@ Examples:
 
 
 def _names_a_cause(word: str, catalogue: Catalogue) -> bool:
-    """A file of that name comes first. Raises InputError for what is neither."""
+    """Whether the word is a cause id and no file. Raises InputError if it is neither."""
     if os.path.lexists(word) or not re.fullmatch("[a-z0-9_]+(-[a-z0-9_]+)+", word):
         return False
     try:

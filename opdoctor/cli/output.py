@@ -70,7 +70,7 @@ class Output:
         self.write_from(partial(render, report, self.format_name, self.redact))
 
     def write_from(self, renderer: Callable[..., str]) -> None:
-        """`renderer` takes `width` and `colour`, and has defaults for a file or a pipe."""
+        """Writes the result. `renderer` takes `width` and `colour`, and has defaults."""
         if self.path is None or self.path == "-":
             width = min(_WIDEST, shutil.get_terminal_size().columns)
             fitted = partial(renderer, width=width, colour=_takes_colour(sys.stdout))

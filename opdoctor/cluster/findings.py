@@ -53,7 +53,7 @@ def unchecked(refusals: Mapping[int, str]) -> Iterator[Fault]:
 
 
 def differing(groups: Sequence[Group], faults: Sequence[Fault]) -> Iterator[Fault]:
-    """Not for a node with a finding of its own, which says more."""
+    """Finds the nodes that are unlike the others, and have no finding that says more."""
     telling = (
         f for f in faults if f.diagnosis.details.get("fault") in ("interface", "shared-cache")
     )
@@ -97,7 +97,7 @@ def poorer_cpus(
 
 
 def _what_is_wrong(network_map: NetworkMap, node: int) -> str | None:
-    """With the address that its gloo listens on."""
+    """Says what is wrong with the address that a node's gloo listens on."""
     chosen = network_map.gloo[node]
     if chosen.address is None:
         return f"GLOO_SOCKET_IFNAME names {chosen.interface}, which is missing or has no address"
@@ -131,7 +131,7 @@ def _blocked_ports(
 
 
 def _per_interface(network_map: NetworkMap, nodes: Iterable[int], fault: Fault) -> Iterator[Fault]:
-    """One for each name, so that each has one command."""
+    """Splits a fault by the name of the interface, so that each has one command."""
     names = {
         n: name
         for n in nodes
@@ -186,7 +186,7 @@ def of_the_network(network_map: NetworkMap) -> Iterator[Fault]:
 
 
 def cut_off(launch: Launch, error: StoreError, knock: str | None) -> Fault:
-    """`knock` is why a plain connection to the master fails, if it does."""
+    """Explains why the store cannot be used. `knock` is why a plain connection fails."""
     node, evidence, port = (launch.node,), (str(error),), {"port": str(launch.port)}
     if error.step is Step.IMPORT:
         summary = f"Node {launch.node} cannot join the others: torch.distributed does not import"

@@ -13,7 +13,7 @@ from opdoctor.trials.progress import Progress
 
 @dataclass
 class NetworkMap:
-    """All by node."""
+    """What each node's addresses are, which connections fail, and which collectives ran."""
 
     joining: dict[int, Endpoint] = field(default_factory=dict)  # on the master's network
     gloo: dict[int, Endpoint] = field(default_factory=dict)  # where gloo listens
@@ -22,7 +22,7 @@ class NetworkMap:
     attempts: list[Attempt] = field(default_factory=list)
 
     def astray(self) -> list[int]:
-        """Those whose gloo is not on the master's network."""
+        """Lists the nodes whose gloo is not on the master's network."""
         return [
             n
             for n, own in self.joining.items()
@@ -94,7 +94,7 @@ def try_the_network(
 def cache_sharers(
     coordinator: Coordinator, features: Mapping[int, frozenset[str]]
 ) -> dict[int, list[int]]:
-    """For each node, nodes with other CPU features that are seen to have the same op cache."""
+    """Finds, for each node, the nodes with other CPU features that share its op cache."""
     if len(set(features.values())) < 2:
         return {}
     samples = {kind: node for node, kind in sorted(features.items(), reverse=True)}.values()

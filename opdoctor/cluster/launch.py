@@ -101,7 +101,7 @@ def _from_torch(ranks: int, rank: int, variables: Mapping[str, str]) -> _Place:
 
 
 def _from_kubeflow(variables: Mapping[str, str]) -> _Place:
-    """A pod starts one process. Its WORLD_SIZE counts the ranks that torchrun would start."""
+    """Places a pod, which is one process although its WORLD_SIZE counts every rank."""
     nodes, node = _number(variables, "PET_NNODES") or 1, _number(variables, "PET_NODE_RANK", "RANK")
     return "kubeflow", nodes, node or 0, nodes, node or 0, 0
 
@@ -152,7 +152,7 @@ def _place(options: Options, variables: Mapping[str, str]) -> _Place:
 
 
 def find_launch(options: Options, variables: Mapping[str, str]) -> Launch:
-    """Raises InputError."""
+    """Works out this process's place in the launch. Raises InputError."""
     launcher, nodes, node, ranks, rank, local = _place(options, variables)
     if not (node < nodes <= ranks <= MOST_RANKS and rank < ranks):
         raise InputError(f"node {node} of {nodes} cannot be: nodes are counted from 0")

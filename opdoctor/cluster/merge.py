@@ -48,7 +48,7 @@ def read_report(answer: Checked) -> NodeReport:
 
 
 def _evened(profiles: Mapping[int, Profile]) -> dict[int, Profile]:
-    """A size that is close to a more common one is taken for that one."""
+    """Replaces each size that is close to a more common one with that one."""
     evened = {node: comparable(profile) for node, profile in profiles.items()}
     for key in SIZES:
         sizes = Counter(size for p in evened.values() if isinstance(size := p.get(key), int))
@@ -64,7 +64,7 @@ def _evened(profiles: Mapping[int, Profile]) -> dict[int, Profile]:
 
 
 def group_nodes(reports: Mapping[int, NodeReport]) -> tuple[Group, ...]:
-    """The usual group first: the largest, or among equals the healthiest, then the richest."""
+    """Groups like nodes. The largest group is first, then the healthiest, then the richest."""
     profiles = _evened({node: report.profile for node, report in reports.items()})
     alike: dict[object, list[int]] = {}
     for node in sorted(reports):
@@ -98,7 +98,7 @@ def group_nodes(reports: Mapping[int, NodeReport]) -> tuple[Group, ...]:
 
 
 def merged_findings(reports: Mapping[int, NodeReport]) -> Iterator[ClusterFinding]:
-    """In the words of the first node that has it."""
+    """Gives each finding once, in the words of the first node that has it."""
     holders: dict[object, tuple[Finding, dict[int, None]]] = {}
     for node in sorted(reports):
         for finding in reports[node].findings:
@@ -110,7 +110,7 @@ def merged_findings(reports: Mapping[int, NodeReport]) -> Iterator[ClusterFindin
 
 
 def weakest_ops(reports: Mapping[int, NodeReport], nodes: int) -> tuple[Mapping[str, Any], ...]:
-    """An op is compatible only if it is so on every node."""
+    """Gives each op as it was on its worst node. It is compatible only if it is on all."""
     by_op: dict[tuple[str, str], dict[int, tuple[SavedOp, Mapping[str, Any]]]] = {}
     for node, report in reports.items():
         for op, row in zip(report.saved.ops, report.document.get("ops", ()), strict=True):

@@ -48,7 +48,7 @@ def _at(address: str) -> Endpoint:
 
 
 def toward(host: str) -> Endpoint | None:
-    """Where packets for that host leave from. Connecting a UDP socket sends nothing."""
+    """Finds where packets for that host leave from. Connecting a UDP socket sends nothing."""
     with contextlib.suppress(OSError, UnicodeError):
         for family, *_, target in socket.getaddrinfo(host, 9, type=socket.SOCK_DGRAM):
             with contextlib.suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as route:
@@ -58,7 +58,7 @@ def toward(host: str) -> Endpoint | None:
 
 
 def gloos_choice(variables: Mapping[str, str]) -> Endpoint:
-    """The named interface, else the host name's first address that is ours, else loopback."""
+    """Finds where gloo listens: the named interface, our host name's address, or loopback."""
     if name := variables.get("GLOO_SOCKET_IFNAME", "").partition(",")[0]:
         return Endpoint(name, next(iter(_interfaces().get(name, ())), None))
     with contextlib.suppress(OSError, UnicodeError):
@@ -78,7 +78,7 @@ def _reason(error: OSError) -> str:
 
 
 def knock(host: str, port: int, seconds: float) -> str | None:
-    """Why no connection can be made, or None if one can."""
+    """Tries to connect. Returns why it failed, or None."""
     try:
         socket.create_connection((host, port), seconds).close()
     except OSError as error:
@@ -134,7 +134,7 @@ async def _visit(target: Target, seconds: float) -> str | None:
 
 
 def visit(targets: Sequence[Target], seconds: float) -> dict[Target, str]:
-    """Why each one that could not be reached could not."""
+    """Connects to each beacon. Returns why it failed, for those where it did."""
 
     async def visit_all() -> dict[Target, str]:
         slots, failures = asyncio.Semaphore(_AT_ONCE), {}

@@ -73,7 +73,7 @@ class NodeTasks:
         return tasks[task](order) if task in tasks else Answer()
 
     def stop(self) -> None:
-        """Another node's collective has failed, so this one's would wait in vain."""
+        """Ends this node's collective soon, because another node's has failed."""
         if self._clock.left > _STOP_SECONDS:
             self._stopped = True
             self._clock.restart(_STOP_SECONDS)
@@ -122,7 +122,7 @@ class NodeTasks:
         )
 
     def _marker_of(self, token: str) -> Path | None:
-        """In the nearest folder that exists, and named for the way from there to the cache."""
+        """Gives the path of the file that marks this node's cache, in a folder that exists."""
         cache = self._report.facts.extension_cache.value if self._report else None
         if not (cache and token):
             return None

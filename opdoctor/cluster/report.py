@@ -30,7 +30,7 @@ from opdoctor.version import VERSION
 
 @dataclass
 class NodeResults:
-    """All by node."""
+    """Each node's report and name, or the reason why it gave none."""
 
     reports: dict[int, NodeReport] = field(default_factory=dict)
     refusals: dict[int, str] = field(default_factory=dict)

@@ -56,7 +56,7 @@ class Rank:
         return self._beats[node][1].left > 0
 
     def wait_for(self, *keys: str) -> list[Any]:
-        """Until one of them is there, for as long as the coordinator lives."""
+        """Waits until one of the keys is there, for as long as the coordinator lives."""
         while True:
             beat, *values = self.store.get("beat/0", *keys)
             if any(value is not None for value in values):
@@ -71,7 +71,7 @@ class Rank:
         return read(self.wait_for("outcome")[0], Outcome)
 
     def leave(self) -> None:
-        """All at once, because a launcher kills the rest as soon as one has failed."""
+        """Waits to exit with all others. A launcher kills the rest once one has failed."""
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         with contextlib.suppress(StoreError):
             self.store.add("informed")
@@ -106,7 +106,7 @@ class Leader(Rank):
         super().tick()
 
     def serve(self, check: Future[Any]) -> Outcome:
-        """Raises InputError if node 0 expects no such node."""
+        """Carries out node 0's orders. Raises InputError if that expects no such node."""
         hello, outcome = self.wait_for("hello/0", "outcome")
         if (theirs := read(hello, Hello).nodes) != self.launch.nodes:
             complaint = f"node 0 expects {theirs} nodes, and this one {self.launch.nodes}"
@@ -175,7 +175,7 @@ class Coordinator(Leader):
         doing: str,
         is_failure: Callable[[Answer], bool] = lambda _: False,
     ) -> dict[int, Answer]:
-        """The answers of those that are still there. After a failure the rest are told to stop."""
+        """Gives an order, and collects the answers. After one failure the rest must stop."""
         order = replace(order, nodes=tuple(sorted(set(nodes) - self.lost.keys())))
         self.store.set(f"order/{self._round + 1}", order)
         self.take(order)

@@ -54,7 +54,7 @@ class Run:
             return sys.executable
 
     def take_part(self) -> Outcome:
-        """Raises InputError."""
+        """Plays this rank's part from start to end. Raises InputError."""
         python = self._python()
         with Supervisor(job_environment(os.environ, python)) as supervisor:
             store = Store(supervisor, python, self.launch, self._seconds)
@@ -144,7 +144,7 @@ class Run:
         return Outcome(_FAILED)
 
     def _linger(self, error: StoreError) -> None:
-        """With no torch it cannot ask whether the others are done, but it can watch the port."""
+        """Waits for the others by watching the port, on a node that has no torch to ask with."""
         if error.step is not Step.IMPORT or self.launch.nodes == 1:
             return
         others_give_up = Deadline(self._seconds + 2 * _KNOCK_SECONDS)

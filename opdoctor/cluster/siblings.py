@@ -24,7 +24,7 @@ def leading(launch: Launch) -> Iterator[None]:
 
 
 def outlast_leader(launch: Launch, at_most: float) -> bool:
-    """False if no leader can be found, as from another container."""
+    """Waits until the node's leader ends. False if none is found, as from a container."""
     with socket.socket(socket.AF_UNIX) as line:
         line.settimeout(at_most)
         if line.connect_ex(_name(launch)):

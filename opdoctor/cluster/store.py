@@ -40,7 +40,7 @@ def parsed(text: str | None) -> Any:
 
 
 class Store:
-    """For one thread. Every method raises StoreError, within `seconds`."""
+    """A connection to the store, for one thread. Its methods raise StoreError in time."""
 
     def __init__(self, supervisor: Supervisor, python: str, launch: Launch, seconds: float) -> None:
         self._socket, theirs = socket.socketpair()
@@ -93,6 +93,6 @@ class Store:
         return int(self._answer(self._seconds, ("add", f"{self.prefix}/{key}", amount)))
 
     def get(self, *keys: str) -> list[Any]:
-        """None for a key that is not there yet, and UNREADABLE for what is no JSON."""
+        """Reads keys. One that is not there yet gives None, and what is no JSON UNREADABLE."""
         texts = self._answer(self._seconds, ("get", *(f"{self.prefix}/{key}" for key in keys)))
         return list(map(parsed, texts))

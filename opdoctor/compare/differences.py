@@ -44,7 +44,7 @@ def _is_noise(key: str, working: str | int, failing: str | int) -> bool:
 
 
 def comparable(profile: Profile) -> Profile:
-    """Without what differs between any two machines."""
+    """Leaves out of a profile what differs between any two machines."""
     names = {key: key.partition(".") for key in profile}
     return {
         key: "set" if name in _SEARCH_PATHS else profile[key]

@@ -34,7 +34,7 @@ class _Software(Struct):
 
 
 class _Hardware(Struct):
-    """The same of the CPU, the accelerator, the driver or a GPU."""
+    """The fields of interest of the CPU, the accelerator, the driver or a GPU."""
 
     name: str | None = None
     model: str | None = None

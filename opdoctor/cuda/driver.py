@@ -86,7 +86,7 @@ def _hides_every_gpu(setting: str | None, nvml: Reply) -> bool:
 
 
 def _why_cuda_should_have_gpus(nvidia: Nvidia, nvml: Reply) -> str | None:
-    """None on a machine that has no GPU, and for a job that a scheduler has given none."""
+    """Says why CUDA ought to have found a GPU. None if the job was given none."""
     if nvidia.lost:
         return f"it finds no GPU, and NVML says of {nvidia.lost[0]}"
     if nvidia.gpus:
@@ -147,7 +147,7 @@ def probe_nvidia(
     start_cuda: bool,
     root: Path = Path("/"),
 ) -> Fact[Nvidia]:
-    """Starting CUDA takes seconds on a large node; without it, NVML and the variable must tell."""
+    """Probes the driver and the GPUs. `start_cuda` is surer, but can take seconds."""
 
     def ask_libcuda(initialise: bool) -> Reply:
         arguments = {"initialise": initialise}

@@ -58,6 +58,6 @@ def _containers(file: IO[bytes], at: int, end: int) -> Iterator[DeviceCode]:
 
 
 def device_code(file: IO[bytes], start: int, size: int) -> tuple[DeviceCode, ...]:
-    """Containers are not merged: a GPU needs code in each one whose kernels it is to run."""
+    """Lists the targets of each container. A GPU needs code in every one that it uses."""
     counts = Counter(code for code in _containers(file, start, start + size) if code.archs)
     return tuple(replace(code, count=count) for code, count in counts.most_common())

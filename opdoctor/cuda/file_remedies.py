@@ -20,7 +20,7 @@ _LINKED = ("cudart", "curand", "cublas", "cufile")
 
 
 def _other_toolkits(here: Situation) -> list[Toolkit]:
-    """Those that suit torch, the driver and the GPUs, best first."""
+    """Lists the other toolkits that suit torch, the driver and the GPUs, best first."""
     torch, nvidia = here.facts.torch.value, here.facts.nvidia.value
     torch_cuda, driver_cuda = torch and torch.cuda, nvidia and nvidia.driver_cuda
     suitable = [
@@ -127,7 +127,7 @@ def link_folder(here: Situation) -> str | None:
 
 
 def library_links(here: Situation) -> tuple[Link, ...]:
-    """torch's wheels have the libraries, but not under the plain names that the linker wants."""
+    """Plans links that give the libraries in torch's wheels the names that linkers want."""
     folder, wanted = link_folder(here), here.finding.details.get("link_name")
     targets = {
         name: paths[0]

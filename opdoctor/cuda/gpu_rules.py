@@ -21,7 +21,7 @@ def _on_login_node(facts: Facts) -> bool:
 
 
 def _gpu_matters(facts: Facts, request: Request) -> bool:
-    """Unless the user chose another accelerator, a GPU that is here is meant to be used."""
+    """Whether the job is meant to use a GPU, as it is unless the user chose otherwise."""
     accelerator = facts.accelerator.value
     if accelerator is None or request.no_device:
         return False
@@ -52,7 +52,7 @@ def accelerator(facts: Facts, request: Request) -> Iterator[Diagnosis]:
 
 
 def cuda_ops_without_cuda(facts: Facts, request: Request) -> Iterator[Diagnosis]:
-    """Only when such an op was asked for by name: otherwise it is simply not for this machine."""
+    """Faults a CUDA op that was asked for by name on a machine without CUDA."""
     chosen = facts.accelerator.value
     if chosen and chosen.name == "cpu" and request.selected:
         summary = f"A CUDA op was asked for, but the accelerator is cpu: {facts.accelerator.source}"
@@ -101,7 +101,7 @@ def _why_no_device(facts: Facts, nvidia: Nvidia) -> Diagnosis:
 
 
 def no_device(facts: Facts, request: Request) -> Iterator[Diagnosis]:
-    """CUDA ops can then be neither proven nor faulted."""
+    """Says why there is no GPU, without which a CUDA op can be neither proven nor faulted."""
     nvidia = facts.nvidia.value
     if nvidia is None or not _gpu_matters(facts, request):
         return
@@ -126,7 +126,7 @@ def no_device(facts: Facts, request: Request) -> Iterator[Diagnosis]:
 
 
 def _severity_of_missing_gpus(facts: Facts) -> Severity:
-    """Only a torch that has no CUDA shows that the job will not miss them."""
+    """Rates missing GPUs. They are an error unless torch has no CUDA anyway."""
     return Severity.WARNING if facts.torch.value and not _torch_cuda(facts) else Severity.ERROR
 
 
@@ -147,7 +147,7 @@ def _gpus_due(setting: str | None, listed_gpus: int) -> int:
 
 
 def missing_gpus(facts: Facts, request: Request) -> Iterator[Diagnosis]:
-    """CUDA works, but without some of the node's GPUs. No trial on the others disproves that."""
+    """Finds that CUDA lacks some of the node's GPUs, which no trial can disprove."""
     nvidia, setting = facts.nvidia.value, facts.variable("CUDA_VISIBLE_DEVICES")
     if nvidia is None or nvidia.state is not GpuState.READY or not _gpu_matters(facts, request):
         return
@@ -167,7 +167,7 @@ def missing_gpus(facts: Facts, request: Request) -> Iterator[Diagnosis]:
 
 
 def too_few_gpus(facts: Facts, request: Request) -> Iterator[Diagnosis]:
-    """A report may be sizing a job for another machine. A check vouches for this one."""
+    """Finds fewer GPUs than the job asks for. A report may be for another machine."""
     nvidia, asked = facts.nvidia.value, request.gpus_asked
     visible = nvidia.visible if nvidia and facts.on_cuda and not request.only_builds else ()
     if asked and 0 < len(visible) < asked and not visible[0].is_mig_slice:

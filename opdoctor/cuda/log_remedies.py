@@ -40,14 +40,14 @@ def cuda_for_arch(here: Situation) -> str:
 
 
 def older_arch(here: Situation) -> str | None:
-    """Only for a GPU that is too new: no PTX helps one that nvcc has dropped."""
+    """Gives an older target with PTX. That helps only a GPU that is too new for nvcc."""
     arch = _refused_arch(here)
     older = [usual for usual in tables.default_archs() if arch and usual < arch]
     return f"{older[0]}+PTX" if older else None
 
 
 def torch_for_toolkit(here: Situation) -> str | None:
-    """With torch's version unknown there is no command: pip would take another release."""
+    """Gives torch's build for this toolkit, or only its index if the version is unknown."""
     torch, nvcc = here.facts.torch.value, (here.facts.toolkit and here.facts.toolkit.version) or ""
     builds = [
         b for b in torch_releases.all_cuda_builds() if versions.major(b) == versions.major(nvcc)

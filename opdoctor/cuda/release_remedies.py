@@ -31,7 +31,7 @@ def wanted_archs(here: Situation) -> tuple[Arch, ...]:
 
 
 def compiles_for_the_gpus(here: Situation, version: str) -> bool:
-    """False only for an architecture that the tables know, and that this CUDA lacks."""
+    """Whether this CUDA has the wanted architectures, as far as the tables know them."""
     archs = tables.archs_of(version)
     wanted = (arch.base for arch in wanted_archs(here) if tables.toolkits_for(arch))
     return not archs or all(arch in archs for arch in wanted)
@@ -57,7 +57,7 @@ def torch_for_toolkit(here: Situation) -> str | None:
 
 
 def cuda_for_driver(here: Situation) -> str | None:
-    """The toolkit's own CUDA where possible, so that this fix does not cause a mismatch."""
+    """Picks a CUDA build of torch for the driver. It prefers the toolkit's own version."""
     return cuda_for_toolkit(here) or next(reversed(_usable_builds(here)), None)
 
 
@@ -92,7 +92,7 @@ def other_torch_build(here: Situation) -> str | None:
 
 
 def wanted_cuda(here: Situation) -> str:
-    """torch's version. Without one, what the toolkit or the driver suggests."""
+    """Gives torch's CUDA version, or else what the toolkit or the driver suggests."""
     torch, nvidia, toolkit = here.facts.torch.value, here.facts.nvidia.value, here.facts.toolkit
     by_driver = nvidia and nvidia.driver_cuda and tables.toolkit_release_for(nvidia.driver_cuda)
     choices = (torch and torch.cuda, toolkit and toolkit.version, by_driver)
@@ -121,7 +121,7 @@ def driver_floor(here: Situation) -> str | None:
 
 
 def pip_toolkit(here: Situation) -> str | None:
-    """At torch's own pin, which keeps nvcc's parts at one version and leaves torch alone."""
+    """Names the nvcc wheels at torch's own pin, so that installing them leaves torch alone."""
     pin = (here.facts.packages.value or {}).get("cuda-toolkit", "")
     fits = versions.within(pin, _OLDEST_PIP_NVCC) and versions.major_minor(pin) == wanted_cuda(here)
     return f"cuda-toolkit[nvcc,cccl,profiler]=={pin}" if fits else None

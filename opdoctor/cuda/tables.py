@@ -38,7 +38,7 @@ def driver_floor(cuda: str) -> int | None:
 
 
 def newest_for_driver(driver: str) -> str | None:
-    """The major release alone, which is all that the driver's branch tells."""
+    """Gives the newest major CUDA release that a driver's branch supports."""
     floors = _table("driver_floor").items()
     majors = [int(major) for major, floor in floors if floor <= versions.major(driver)]
     return f"{max(majors)}.x" if majors else None
@@ -59,7 +59,7 @@ def archs_of(cuda: str) -> tuple[Arch, ...]:
 
 
 def toolkits_for(arch: Arch) -> str | None:
-    """In words, such as `11.8 or newer`."""
+    """Says which toolkits compile for an architecture, such as `11.8 or newer`."""
     span = _table("capabilities").get(str(arch.base))
     if span is None:
         return None
@@ -85,7 +85,7 @@ def torch_takes(arch: Arch, jit_archs: tuple[Arch, ...] | None) -> bool:
 
 
 def parse_arch_list(text: str, *, as_torch: bool = False) -> tuple[Arch, ...]:
-    """Raises ValueError. torch's own syntax has no commas, empty items or `sm_80`."""
+    """Parses a list, or raises ValueError. torch takes no commas, gaps or `sm_80`."""
     items = re.split("[; ]", text) if as_torch else re.findall(r"[^;,\s]+", text)
     archs: list[Arch] = []
     for item in items:

@@ -15,7 +15,7 @@ from opdoctor.model.trial import Requirement, Stage
 
 
 def _working_toolkit(facts: Facts) -> Toolkit | None:
-    """None as well when the job does not use CUDA, since its toolkit is then nobody's problem."""
+    """Gives torch's toolkit, if its nvcc runs and the job uses CUDA."""
     toolkit = facts.toolkit
     return toolkit if facts.on_cuda and toolkit and toolkit.version else None
 
@@ -27,7 +27,7 @@ def _where(toolkit: Toolkit) -> str:
 def _risk_to_torch_builds(
     facts: Facts, cause: str, summary: str, *evidence: str, **details: str
 ) -> Diagnosis:
-    """The bundled ops can pass although torch's own way of building would not."""
+    """Warns of what may stop torch's builds, although the bundled ops can pass."""
     has_cuda_torch = facts.torch.value is not None and facts.torch.value.cuda is not None
     return Diagnosis(
         cause,

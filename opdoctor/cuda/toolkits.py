@@ -21,7 +21,7 @@ _SYSTEM_LIBRARIES = ("/usr/local/lib", "/usr/lib64", "/usr/lib", "/usr/lib/*-lin
 
 
 def _torchs_choice(supervisor: Supervisor) -> Toolkit | None:
-    """The order of torch.utils.cpp_extension, which neither validates nor follows links."""
+    """Picks the toolkit as torch does, which neither validates it nor follows links."""
     environment = supervisor.environment
     variable = next((name for name in ("CUDA_HOME", "CUDA_PATH") if environment.get(name)), None)
     if variable:
@@ -56,13 +56,13 @@ def _other_homes(supervisor: Supervisor, python: Python | None) -> Iterator[tupl
 
 
 def _subfolders(root: str, *names: str) -> list[str]:
-    """conda and NVIDIA's installer keep the files under targets/."""
+    """Lists a toolkit's folders of these names, also under targets/, as conda has them."""
     patterns = [os.path.join(glob.escape(root), via, n) for via in ("", "targets/*") for n in names]
     return [folder for pattern in patterns for folder in sorted(glob.glob(pattern))]
 
 
 def _real_root(supervisor: Supervisor, toolkit: Toolkit, deadline: Deadline) -> str:
-    """A wrapper script on PATH makes torch take the wrong folder for the toolkit."""
+    """Finds where the toolkit really is. A wrapper script on PATH misleads torch."""
     folder = os.path.dirname(os.path.realpath(toolkit.nvcc))
     if not os.path.exists(os.path.join(folder, "nvcc.profile")):
         outcome = supervisor.run((toolkit.nvcc, "--dryrun", "-E", "-x", "cu", os.devnull), deadline)

@@ -18,7 +18,7 @@ from opdoctor.trials.progress import Progress, silent
 
 
 def suggest(request: Request, progress: Progress = silent) -> Report:
-    """Raises InputError for a request that cannot be met."""
+    """Checks the machine and plans its fixes. Raises InputError for a bad request."""
 
     def look(request: Request, remedy: str, compile_if: Callable[[Report], bool]) -> Report:
         progress("trying", remedy or None)

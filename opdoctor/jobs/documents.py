@@ -55,7 +55,7 @@ def _decoded(data: bytes) -> tuple[str, str]:
 
 
 def _slip_in_json(error: ValueError) -> InputError | None:
-    """Hjson takes a missing comma or `True` for the start of a string, and fails at the end."""
+    """Places a missing comma or a `True`, which Hjson notices only at the file's end."""
     if not isinstance(error, json.JSONDecodeError) or "property name" in error.msg:
         return None
     is_hjson_or_the_end = error.doc[error.pos : error.pos + 1] in "#/]}'"
@@ -144,7 +144,7 @@ def with_json_types(content: Any) -> dict[str, Any]:
 
 
 def read_document(path: str) -> Document:
-    """Raises InputError, whose message does not name the file."""
+    """Parses a JSON, Hjson or YAML file. Raises InputError, without the file's name."""
     text, encoding = _decoded(_bytes_of(path))
     if not text.strip():
         raise InputError("it is empty")

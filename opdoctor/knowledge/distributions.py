@@ -22,7 +22,7 @@ def is_public(name: str) -> bool:
 
 
 def is_published_build(name: str, version: str) -> bool:
-    """False for a version that only a vendor or a build from a checkout gives: 2.8.0a0+34c637."""
+    """Whether an index can have this version. None has a vendor's 2.8.0a0+34c637."""
     if name in _table("on_pytorchs_index")["names"]:
         return bool(_PYTORCH_BUILD.fullmatch(version))
     return bool(re.fullmatch(_RELEASE, version))
@@ -37,7 +37,7 @@ def pytorch_index(version: str, tag: str | None = None) -> str | None:
 
 
 def has_sources(name: str, version: str | None) -> bool:
-    """With no version, whether any release has."""
+    """Whether the index has sources of this release or, with no version, of any."""
     row = _table("with_sources").get(name)
     return row is not None and (version is None or versions.within(version, row["since"]))
 

@@ -4,7 +4,7 @@ from opdoctor.toml_files import read
 
 
 def manager_of(distributions: list[str]) -> str | None:
-    """`distributions` is os-release's ID followed by its ID_LIKE."""
+    """Gives the package manager for os-release's ID, followed by its ID_LIKE."""
     managers = read("packages.toml")["managers"].items()
     return next(
         (m for d in distributions for m, row in managers if d in row["distributions"]), None
@@ -12,7 +12,7 @@ def manager_of(distributions: list[str]) -> str | None:
 
 
 def install_command(manager: str, package: str) -> str | None:
-    """A template, or None when this manager has no such package."""
+    """Gives the template that installs a package, or None if this manager lacks it."""
     data = read("packages.toml")
     row = data["managers"][manager]
     names = data["packages"][package].get(row.get("names_from", manager))

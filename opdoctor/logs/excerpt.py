@@ -28,7 +28,7 @@ def brief(line: str) -> str:
 
 
 def telling_lines(output: str, *, from_compiler: bool) -> list[str]:
-    """A compiler's first errors are the real ones. A Python process says why it stopped last."""
+    """Picks a compiler's first errors, or the last lines of a Python process."""
     lines = [line for line in clean_lines(output) if not _NOISE.search(line)]
     errors = [line for line in lines if not line[0].isspace() and _ERROR.search(line)]
     if from_compiler and errors:

@@ -33,7 +33,7 @@ def _dotted(digits: str) -> str:
 
 
 def _torch(reading: Reading) -> Torch | None:
-    """None unless the log tells its kind of build, or it would pass for one without CUDA."""
+    """Describes torch if the log tells its kind of build. Else it would seem CPU-only."""
     version, hip = reading.value("torch") or UNKNOWN_VERSION, reading.value("torch_hip")
     tagged = re.search(r"\+(?:cu(\d{2,3})|cpu)", version)
     stated = reading.value("torch_cuda")
@@ -90,7 +90,10 @@ def _host(reading: Reading) -> Host | None:
     elif "macOS" in name or site.startswith("/Users/") or reading.value("macos"):
         system, manager = "Darwin", None
     host = Host(
-        *(system, "", "", name),
+        system,
+        "",
+        "",
+        name,
         libc=f"glibc {libc}" if libc else None,
         package_manager=manager,
         kubernetes=bool(reading.value("kubernetes")),

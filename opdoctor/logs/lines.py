@@ -59,7 +59,7 @@ def is_quoted_source(line: str, at: int, previous: str) -> bool:
 
 
 def frames_in(before: Sequence[str]) -> list[str]:
-    """Of the traceback that these lines end, as `FILE, line N, in FUNCTION` with their source."""
+    """Lists the frames of the traceback that these lines end, each with its source."""
     frames: list[str] = []
     below: list[str] = []
     for line in reversed(before):

@@ -99,7 +99,7 @@ def _inside(item: Item) -> list[str]:
 
 
 def _required(sequence: Iterable[Item]) -> list[str]:
-    """Alternatives, one of which is in every match. Empty if there are none to be had."""
+    """Finds texts of which every match has one. Empty if there are none to be had."""
     choices: list[list[str]] = []
     run = [""]
     for item in sequence:

@@ -69,7 +69,7 @@ class Reading:
     names: list[Name] = field(default_factory=list)
 
     def found(self, fact: str) -> list[tuple[str, Line]]:
-        """From the most trusted pattern that matched, in the log's order."""
+        """Gives a fact's values in the log's order, from its most trusted matching pattern."""
         values = self.values.get(fact, [])
         best = min((rank for rank, *_ in values), default=0)
         chosen = [(value, line) for rank, value, line in values if rank == best]

@@ -73,7 +73,7 @@ def _line_around(buffer: bytes, at: int) -> tuple[int, int]:
 
 
 def _match(watch: Watch, raw: bytes) -> tuple[str, re.Match[str]] | None:
-    """On the line without its prefixes, unless the match needs those. Also gives whose it is."""
+    """Matches a line, without its prefixes if that can be done, and says whose it is."""
     whole, pattern = raw.decode(errors="ignore").rstrip(), _compiled(watch.pattern)
     if watch.unless and watch.unless.search(whole):
         return None
@@ -141,7 +141,7 @@ class Scan:
                     self._follow(watch, literal, (start, end), final=final)
 
     def run(self, blocks: Iterable[bytes]) -> list[tuple[int, str]]:
-        """Returns the last lines, with their numbers."""
+        """Scans all the blocks, and returns the last lines with their numbers."""
         searched = 0
         for block in blocks:
             dropped = max(0, min(searched, len(self._buffer) - _KEPT_BYTES))

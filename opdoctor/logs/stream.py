@@ -36,7 +36,7 @@ class EmptyLog(InputError):
 
 
 class _Rewound(io.RawIOBase):
-    """A pipe cannot seek back over the bytes that told its format."""
+    """A stream with its first bytes put back, since a pipe cannot seek."""
 
     def __init__(self, head: bytes, rest: BinaryIO) -> None:
         self._head, self._rest = head, rest
@@ -91,7 +91,7 @@ def cleaned(text: str) -> bytes:
 
 
 def blocks(path: str, notes: list[str], *, as_written: bool = False) -> Iterator[bytes]:
-    """Raises InputError, whose message does not name the file."""
+    """Reads a log in blocks. Raises InputError, whose message does not name the file."""
     is_blank, decoder = True, webencodings.IncrementalDecoder("utf-8", "ignore")
     if path == STDIN and sys.stdin is None:
         raise InputError("it is closed")

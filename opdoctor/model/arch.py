@@ -28,13 +28,13 @@ class Arch:
 
     @classmethod
     def parse(cls, text: str) -> Arch | None:
-        """From `8.0`, `9.0a` or `8.6+PTX`."""
+        """Parses `8.0`, `9.0a` or `8.6+PTX`."""
         match = _WRITTEN.fullmatch(text)
         return match and cls(int(match[1]), int(match[2]), match[3], bool(match[4]))
 
     @classmethod
     def from_nvcc_name(cls, name: str) -> Arch | None:
-        """From `sm_80` or `compute_90a`."""
+        """Parses `sm_80` or `compute_90a`."""
         match = _NVCC_NAME.fullmatch(name)
         return match and cls(int(match[2]), int(match[3]), match[4], match[1] == "compute")
 
@@ -72,6 +72,6 @@ def arch_list(archs: tuple[Arch, ...]) -> str:
 
 
 def nearest_supported(gpu: Arch, supported: tuple[Arch, ...]) -> Arch:
-    """For a GPU newer than the nvcc: the newest older target, with PTX for the driver."""
+    """Gives the GPU's own target, or else the newest older one with PTX for the driver."""
     older = [arch for arch in supported if arch <= gpu and not arch.is_jetson]
     return gpu if gpu in supported or not older else replace(max(older), ptx=True)

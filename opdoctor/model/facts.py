@@ -24,7 +24,7 @@ class State(Enum):
 
 @dataclass(frozen=True)
 class Fact(Generic[T]):
-    """`source` says where a known value came from, or why there is none."""
+    """A value that is known, absent or unknown. `source` says how, or why not."""
 
     state: State
     value: T | None
@@ -100,7 +100,7 @@ class Cpu:
 
 @dataclass(frozen=True)
 class Memory:
-    """Bytes. `available` already respects the cgroup's limit."""
+    """The host's memory in bytes. `available` already respects the cgroup's limit."""
 
     total: int
     available: int
@@ -115,7 +115,7 @@ class Space:
 
 @dataclass(frozen=True)
 class Limits:
-    """None is unlimited."""
+    """The process's resource limits. None is unlimited."""
 
     memlock: int | None
     memlock_hard: int | None
@@ -157,7 +157,7 @@ class Toolkit:
     missing_libraries: tuple[str, ...] = ()
 
     def accepts(self, compiler: Compiler) -> bool:
-        """False only when the compiler is known to be too new."""
+        """Whether nvcc takes this host compiler, as it does unless that is known to be too new."""
         limit = {"gcc": self.max_gcc, "clang": self.max_clang}.get(compiler.family)
         newest = compiler.version.partition(".")[0]
         return limit is None or not newest.isdigit() or int(newest) <= limit

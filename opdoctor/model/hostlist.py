@@ -28,7 +28,7 @@ def _expanded(item: str) -> Iterator[str]:
 
 
 def expand(hostlist: str, most: int) -> list[str]:
-    """Raises ValueError."""
+    """Lists the first names of a host list. Raises ValueError."""
     items = _ITEM.findall(hostlist)
     if ",".join(items) != hostlist or any(item.count("[") > 16 for item in items):
         raise ValueError("its brackets or commas are out of place")

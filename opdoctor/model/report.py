@@ -127,7 +127,7 @@ class Op:
 
     @property
     def ready(self) -> bool:
-        """On disk and verified as far as this machine can: what `build` sets out to achieve."""
+        """Whether it is on disk, and verified as far as this machine can."""
         verified = self.compatible is not False and self.reached.rank >= Stage.LOADED.rank
         return verified and self.installed is not Installed.NO
 

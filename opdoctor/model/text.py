@@ -24,14 +24,14 @@ def counted(count: int, noun: str) -> str:
 
 
 def ranges(numbers: Iterable[int], width: int = 0) -> list[str]:
-    """Such as `0-3` and `7`, padded with zeros to that width."""
+    """Writes numbers as ranges, such as `0-3` and `7`, padded with zeros to that width."""
     runs = itertools.groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0])
     spans = ([f"{number:0{width}}" for _, number in run] for _, run in runs)
     return [f"{span[0]}-{span[-1]}" if len(span) > 1 else span[0] for span in spans]
 
 
 def numbered(noun: str, numbers: Iterable[int], most: int = 6) -> str:
-    """Such as `node 3`, or `nodes 0-2 and 7`."""
+    """Names things by their numbers, such as `node 3`, or `nodes 0-2 and 7`."""
     numbers = sorted(set(numbers))
     spans = list(map(str, numbers)) if len(numbers) <= 2 else ranges(numbers)
     if len(spans) > most:
@@ -52,7 +52,7 @@ _COUNT_SUFFIXES = {"T": 10**12, "B": 10**9, "M": 10**6, "K": 10**3}
 
 
 def parse_count(text: str) -> int:
-    """From `7B`, `350m`, `1.3e9` or `7,000,000`. Raises ValueError."""
+    """Parses `7B`, `350m`, `1.3e9` or `7,000,000`. Raises ValueError."""
     number = r"(?:\d{1,3}(?:[,_]\d{3})+|\d+\.?\d*|\.\d+)(?:E\+?\d{1,2})?"
     match = re.fullmatch(rf"({number}) ?([TBMK]?)", text.strip().upper(), re.ASCII)
     # 1,300B could be 1.3 billion.

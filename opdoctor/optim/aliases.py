@@ -64,7 +64,7 @@ class SharedMasters:
 
 
 def _has_a_master(param: Tensor, state: Mapping[Tensor, State]) -> bool:
-    """One with no gradient has not been checked for this step."""
+    """Whether a parameter has a master to use. One with no gradient is not yet checked."""
     master = state.get(param, {}).get(MASTER)
     fits = isinstance(master, Tensor) and master.shape == param.shape
     return fits and not (tensors.lacks_storage(master) or tensors.lacks_storage(param))
@@ -73,7 +73,7 @@ def _has_a_master(param: Tensor, state: Mapping[Tensor, State]) -> bool:
 def shared_masters(
     params: Iterable[Tensor], state: Mapping[Tensor, State]
 ) -> dict[int, SharedMasters]:
-    """By the id of each 16-bit parameter that shares memory with another."""
+    """Finds the 16-bit parameters that share memory, and their masters by their ids."""
     alike = defaultdict(list)
     for param in params:
         if param.dtype in _NARROW and param.numel() and _has_a_master(param, state):

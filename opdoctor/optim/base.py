@@ -73,7 +73,7 @@ def _run(
 
 @dataclass(frozen=True)
 class _Shielded:
-    """torch would cast loaded state to each parameter's dtype and device, but not inside this."""
+    """Holds loaded state, so that torch does not cast it to its parameter's dtype."""
 
     state: State
 
@@ -113,7 +113,7 @@ class CPUOptimizer(torch.optim.Optimizer):
 
     @property
     def _step_supports_amp_scaling(self) -> bool:
-        """GradScaler refuses to unscale fp16 gradients, so then the kernel does it, in fp32."""
+        """Whether the kernel unscales, as it must for fp16, which GradScaler refuses."""
         return any(p.dtype is torch.float16 for group in self.param_groups for p in group["params"])
 
     def _prepare(
@@ -140,7 +140,7 @@ class CPUOptimizer(torch.optim.Optimizer):
         return table, stepped, hyper
 
     def _shared_masters(self) -> dict[int, SharedMasters]:
-        """If there are none, they are not looked for again until a group's tensors change."""
+        """Finds the shared masters. If none, it looks again only once tensors change."""
         params = (param for group in self.param_groups for param in group["params"])
         shared = shared_masters(params, self.state) if self._may_have_aliases else {}
         self._may_have_aliases = bool(shared)

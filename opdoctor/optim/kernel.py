@@ -24,7 +24,7 @@ DTYPES = {
 
 
 def torchs_function(name: str) -> int | None:
-    """Its address in torch's library, or in one that this has loaded under whatever file name."""
+    """Finds a function's address in torch's library, or in one that this has loaded."""
     for path in (Path(torch.__file__).parent / "lib/libtorch_cpu.so", torch._C.__file__):
         with contextlib.suppress(AttributeError, OSError):
             library = ctypes.CDLL(str(path), os.RTLD_NOLOAD)
@@ -64,5 +64,5 @@ class Kernel:
 
 @functools.cache
 def kernel() -> Kernel:
-    """Raises KernelError."""
+    """Loads the kernel once. Raises KernelError."""
     return Kernel(libraries.cpu_kernel())

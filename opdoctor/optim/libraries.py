@@ -51,7 +51,7 @@ def _cache() -> Cache:
 
 
 def _load(code: bytes, path: Path) -> abi.Library:
-    """From memory where possible: the cache may be noexec, or be replaced under a running job."""
+    """Loads a library, if possible from memory: the cache may be noexec or be replaced."""
     with contextlib.suppress(AttributeError, OSError, OpError):
         # Never closed, since the loader would take a later file of this name for the same one.
         descriptor = os.memfd_create("opdoctor")
@@ -71,7 +71,7 @@ def _cached(names: tuple[str, ...], archs: tuple[Arch, ...] = ()) -> abi.Library
 
 @contextlib.contextmanager
 def _first_rank_first(name: str) -> Iterator[None]:
-    """Only spares work. With no lock to be had, every rank builds, which is as safe."""
+    """Lets one rank build while others wait. With no lock all build, which is as safe."""
     import fcntl
 
     with contextlib.ExitStack() as stack:
@@ -157,12 +157,12 @@ def _build_kernel() -> abi.Library:
 
 
 def cpu_kernel() -> abi.Library:
-    """Raises KernelError."""
+    """Gives the CPU kernel, and builds it if need be. Raises KernelError."""
     return _obtain(_KERNELS, (), _build_kernel)
 
 
 def copy_back(arch: Arch) -> abi.Library:
-    """Raises KernelError. It has been loaded in a worker, and the caller has yet to run it."""
+    """Gives the copy-back, which has been loaded but not yet run. Raises KernelError."""
 
     def make() -> abi.Library:
         report = _examined(Command.BUILD, (arch,))

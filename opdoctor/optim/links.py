@@ -35,7 +35,7 @@ def _shaped(buffer: Tensor, like: Tensor) -> Tensor:
 
 
 class HostLink:
-    """For CPU tensors with gaps, or whose gradient lies in another order."""
+    """Stages CPU tensors that have gaps, or whose gradient lies in another order."""
 
     capacity = 1 << 18  # elements
 
@@ -86,7 +86,7 @@ class _CopyBack:
 
 
 class CudaLink(HostLink):
-    """Every transfer is ordered on the caller's current stream, as a CUDA optimizer's work is."""
+    """Stages CUDA tensors. Every transfer is ordered on the caller's current stream."""
 
     capacity = 1 << 21
 

@@ -39,7 +39,7 @@ class Stepped:
     held: list[Tensor] = field(default_factory=list)
 
     def kept(self) -> list[Tensor]:
-        """The weights and state. With map(), no Python code runs for each tensor."""
+        """Lists the weights and state. With map(), no Python code runs for each tensor."""
         found = [
             *self.params,
             *chain.from_iterable(map(itemgetter(STEP, *self.moments), self.state)),
@@ -79,7 +79,7 @@ def _check_gradient(grad: Tensor, param: Tensor, name: str) -> None:
 
 
 def _entry(param: Tensor, grad: Tensor, state: State, moments: Moments) -> bytes | None:
-    """None for a tensor that the kernel cannot reach in place."""
+    """Describes a tensor for the kernel. None if that cannot reach it in place."""
     order = tensors.order_of(param)
     if tensors.is_on_gpu(param) or not all(tensors.is_dense(t, order) for t in (param, grad)):
         return None
@@ -88,7 +88,7 @@ def _entry(param: Tensor, grad: Tensor, state: State, moments: Moments) -> bytes
 
 
 def _are_really_there(dense: list[Tensor]) -> bool:
-    """What their shapes do not tell: whether their storage is whole, and aligned."""
+    """Whether the tensors' storage is whole and aligned, which shapes do not tell."""
     if not {Tensor}.issuperset(map(type, dense)) or any(map(Tensor.is_neg, dense)):
         return False
     widths = list(map(Tensor.element_size, dense))
@@ -98,14 +98,14 @@ def _are_really_there(dense: list[Tensor]) -> bool:
 
 
 def _turn_numbers(params: list[Tensor]) -> list[int]:
-    """Parameters that share memory are stepped one after the other, as torch steps them."""
+    """Gives parameters that share memory different turns, so that they step as in torch."""
     sharing = overlapping(params)
     numbers = {at: number for places in sharing for number, at in enumerate(sorted(places))}
     return [numbers[at] for at in range(len(params))]
 
 
 class PointerTable:
-    """It holds no tensor, so it keeps no memory from being freed."""
+    """The addresses of a group's tensors. It keeps none of them from being freed."""
 
     def __init__(self, stepped: Stepped, name: Callable[[int], str]) -> None:
         for at, (param, grad) in enumerate(zip(stepped.params, stepped.grads, strict=True)):

@@ -46,7 +46,7 @@ def _counter(count: float) -> Tensor:
 
 
 def _check(state: object, param: Tensor, moments: Moments, name: str) -> list[str]:
-    """Returns the keys of the tensors that the kernel uses."""
+    """Checks saved state, and returns the keys of the tensors that the kernel uses."""
     if not isinstance(state, Mapping):
         raise TypeError(f"The state of {name} is a {type(state).__name__}. {_ADVICE}")
     if missing := [key for key in moments if key not in state]:
@@ -61,7 +61,7 @@ def _check(state: object, param: Tensor, moments: Moments, name: str) -> list[st
 
 
 def in_torchs_terms(saved: Any, group: Mapping[str, Any], moments: Moments) -> Any:
-    """DeepSpeed's Adagrad has another name for its sum, and a FusedAdam may count by group."""
+    """Gives DeepSpeed's state torch's names, and a step count for each parameter."""
     if not (isinstance(saved, Mapping) and saved):
         return saved
     found = {STEP: group[STEP], **saved} if STEP in group else dict(saved)
@@ -136,7 +136,7 @@ def described(
     at: tuple[int, int],
     start: int = 0,
 ) -> abi.Tensor:
-    """For weights and gradients like these at those addresses, and the state from `start` on."""
+    """Describes for the kernel the tensors at those addresses, and state from `start` on."""
     keys = {field: key for key, (field, _) in moments.items()}
     keys |= {"weights": MASTER} if MASTER in state else {}
     return abi.Tensor(

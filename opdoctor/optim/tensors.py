@@ -37,7 +37,7 @@ def is_dense(tensor: Tensor, order: Order) -> bool:
 
 
 def _extent(tensor: Tensor) -> int:
-    """In bytes, from the start of its storage."""
+    """Gives where a tensor ends, in bytes from the start of its storage."""
     if tensor.is_contiguous():
         return int((tensor.storage_offset() + tensor.numel()) * tensor.element_size())
     last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
@@ -49,7 +49,7 @@ def lacks_storage(tensor: Tensor) -> bool:
 
 
 def is_read_only(tensor: Tensor) -> bool:
-    """As a mapped file can be. A system call fails on such memory, where a store would crash."""
+    """Whether its memory is read-only. A system call tells that where a store would crash."""
     if not tensor.is_cpu or tensor.untyped_storage().resizable() or not tensor.numel():
         return False
     first_byte = (ctypes.c_char * 1).from_address(tensor.data_ptr())
@@ -111,7 +111,7 @@ def repeats_elements(tensor: Tensor) -> bool:
 
 
 def _prefer_huge_pages(tensor: Tensor) -> None:
-    """A step sweeps all of it, and with small pages spends much of its time translating them."""
+    """Asks for huge pages. With small ones, a step spends much time translating them."""
     start = tensor.data_ptr() + -tensor.data_ptr() % _HUGE_PAGE
     length = (tensor.data_ptr() + 4 * tensor.numel() - start) // _HUGE_PAGE * _HUGE_PAGE
     if length > 0:
@@ -121,7 +121,7 @@ def _prefer_huge_pages(tensor: Tensor) -> None:
 
 
 def host_floats_like(param: Tensor) -> Tensor:
-    """Uninitialised, and in the parameter's order, so that both can be swept as flat arrays."""
+    """Makes uninitialised floats in the parameter's order, so both can be swept flat."""
     strides, step = [0] * param.dim(), 1
     for dimension in reversed(order_of(param)):
         strides[dimension], step = step, step * max(1, param.shape[dimension])

@@ -16,7 +16,7 @@ from opdoctor.optim.kernel import kernel, torchs_function
 
 
 def _room(tensor: Tensor) -> int:
-    """A storage that was freed can come back smaller at the same address."""
+    """Gives each storage's size. One that was freed can come back smaller in its place."""
     return int(tensor.untyped_storage().nbytes())
 
 
@@ -25,7 +25,7 @@ _QUERIES = (attrgetter("dtype"), attrgetter("device"), Tensor.size, Tensor.strid
 
 @functools.cache
 def _describe() -> Callable[..., int] | None:
-    """Several times faster than asking from Python, where torch is new enough to offer it."""
+    """Describes tensors through torch's C API, which is several times faster than Python."""
     capsule = getattr(Tensor, "__dlpack_c_exchange_api__", None)
     # PYFUNCTYPE keeps the interpreter's lock, and raises what the function has set.
     opened = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(

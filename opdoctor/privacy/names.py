@@ -67,7 +67,7 @@ def names_from(kind: str, value: str) -> list[Name]:
 
 
 def _own_names() -> list[Name]:
-    """Those of this machine and of the user who runs opdoctor."""
+    """Lists the names of this machine and of the user who runs opdoctor."""
     hosts = map(os.environ.get, ("HOSTNAME", "SLURMD_NODENAME", "SLURM_SUBMIT_HOST"))
     users = list(map(os.environ.get, ("USER", "LOGNAME", "SUDO_USER", "USERNAME")))
     with contextlib.suppress(KeyError, OSError):
@@ -131,7 +131,7 @@ class NameMasks:
         self._pattern = re.compile(f"{_OP_NAME}|{anywhere}|{in_places}")
 
     def _join_short_host_names(self) -> None:
-        """gpu17 and gpu17.example.com are one host, but not if another domain has a gpu17 too."""
+        """Takes gpu17 for gpu17.example.com, unless another domain has a gpu17 too."""
         full_names: dict[str, list[Name]] = {}
         for kind, text in self._names.values():
             short, dot, _ = text.partition(".")

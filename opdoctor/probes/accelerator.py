@@ -24,7 +24,7 @@ _WHY_NO_CUDA = {
 
 
 def has_display_device(vendor: str, root: Path = Path("/")) -> bool:
-    """The PCI bus shows a GPU even when no driver is loaded."""
+    """Whether the PCI bus has this vendor's GPU, as it does even with no driver."""
     bus = root / "sys/bus/pci/devices"
     return any(
         text_of(bus / slot / "vendor").strip() == vendor
@@ -53,7 +53,7 @@ def _detect(facts: Facts) -> tuple[str, str]:
 
 
 def choose_accelerator(facts: Facts, request: Request, variable: str | None) -> Fact[Accelerator]:
-    """`variable` is the one, if any, by which the job names its accelerator."""
+    """Picks the job's accelerator. `variable` is the one, if any, that names it."""
     if request.accelerator:
         name, why = request.accelerator, "--accelerator"
     elif variable:

@@ -17,7 +17,7 @@ class MemoryLimit(NamedTuple):
 
 
 def _own_groups(root: Path) -> dict[str, str]:
-    """By controller. The key for v2 is empty."""
+    """Gives this process's cgroup for each controller. The key for v2 is empty."""
     lines = (line.split(":", 2) for line in text_of(root / "proc/self/cgroup").splitlines())
     return {name: line[2] for line in lines if len(line) == 3 for name in line[1].split(",")}
 

@@ -24,7 +24,7 @@ def _uv(environment: Mapping[str, str]) -> str | None:
 
 
 def _refuses_installs(python: Python, environment: Mapping[str, str]) -> bool:
-    """The marker file of PEP 668, which lies with the standard library."""
+    """Whether the system's Python has the marker file of PEP 668."""
     waived = any(environment.get(f"{tool}_BREAK_SYSTEM_PACKAGES") for tool in ("PIP", "UV"))
     is_marked = is_in_any("EXTERNALLY-MANAGED", list(python.site_dirs))
     return python.kind != "venv" and is_marked and not waived

@@ -34,7 +34,7 @@ def _json_object(path: Path) -> dict[str, Any]:
 
 
 def conda_record(name: str, python: Python) -> dict[str, Any]:
-    """Empty unless conda has installed that package."""
+    """Reads conda's record of a package. It is empty unless conda installed that."""
     folder = Path(python.prefix, "conda-meta")
     files = (file for file in names_in(folder) if canonicalize_name(file.rsplit("-", 2)[0]) == name)
     return next((_json_object(folder / file) for file in files), {})
@@ -49,7 +49,7 @@ def _from_conda(origin: Origin, record: Mapping[str, Any]) -> Origin:
 
 
 def _from_direct_url(origin: Origin, direct: Mapping[str, Any]) -> Origin:
-    """The format is that of PEP 610."""
+    """Adds what direct_url.json says, whose format is that of PEP 610."""
     url, inside = str(direct.get("url", "")), direct.get("subdirectory")
     if isinstance(folder := direct.get("dir_info"), dict) and url.startswith("file:///"):
         path = os.path.join(unquote(urlsplit(url).path), str(inside or "")).rstrip("/")
@@ -73,7 +73,7 @@ def _is_outside(site: Path, python: Python, environment: Mapping[str, str]) -> b
 def origin_of(
     name: str, version: str, record: Path, python: Python, environment: Mapping[str, str]
 ) -> Origin:
-    """`record` is the package's dist-info or egg-info."""
+    """Works out where a package came from. `record` is its dist-info or egg-info."""
     origin, installer = Origin(name, version, Source.INDEX), text_of(record / "INSTALLER").strip()
     in_conda = conda_record(conda_name(name), python) if installer in ("conda", "") else {}
     # First, because a conda package keeps the direct_url.json of the machine that built it.
@@ -100,7 +100,7 @@ def installed_origin(name: str, python: Python, environment: Mapping[str, str]) 
 def origin_of_folder(
     name: str, folder: Path, python: Python, environment: Mapping[str, str]
 ) -> Origin:
-    """Of the copy that Python imports, which need not be the one that pip knows of."""
+    """Gives the origin of the copy that Python imports, which pip may not know of."""
     for site in dict.fromkeys([folder.parent, *map(Path, python.site_dirs)]):
         for _, version, record in (found for found in records_in(site) if found[0] == name):
             origin = origin_of(name, version, record, python, environment)

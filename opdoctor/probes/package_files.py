@@ -42,7 +42,7 @@ def _files_of(name: str, origin: Origin, site: Path, files: list[PurePath]) -> P
 
 
 def _recorded_files(record: Path, origin: Origin, python: Python) -> list[PurePath]:
-    """RECORD is read here, because importlib.metadata leaves out the files that have been lost."""
+    """Lists the files in RECORD. importlib.metadata would leave out the lost ones."""
     site = record.parent
     files = [row[0] for row in csv.reader(text_of(record / "RECORD").splitlines()) if row]
     if origin.source is Source.CONDA:
@@ -54,7 +54,7 @@ def _recorded_files(record: Path, origin: Origin, python: Python) -> list[PurePa
 
 
 def _files_by_name(name: str, site: Path) -> list[PurePath]:
-    """An editable install, or one on PYTHONPATH, has no list of its files."""
+    """Finds a package's files by its name, for an install that has no list of them."""
     module = name.replace("-", "_")
     if not module.isidentifier():
         return []
@@ -75,7 +75,7 @@ def _of_record(name: str, origin: Origin, record: Path, python: Python) -> Packa
 
 
 def find_package(name: str, python: Python, environment: Mapping[str, str]) -> PackageFiles:
-    """`name` is what pip installs or what Python imports."""
+    """Finds a package by what pip installs or what Python imports. Raises InputError."""
     wanted, names = canonicalize_name(name), []
     recorded: Origin | None = None
     for site in map(Path, python.site_dirs):

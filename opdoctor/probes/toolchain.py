@@ -26,7 +26,7 @@ def identify(banner: str) -> tuple[str, str]:
 
 
 def _words(command: str, supervisor: Supervisor) -> list[str]:
-    """ninja gives $CXX to a shell, so it may carry a launcher or flags."""
+    """Splits $CXX as ninja's shell would, since it may carry a launcher or flags."""
     if supervisor.which(command):
         return [command]
     try:
@@ -63,7 +63,8 @@ def probe_compiler(supervisor: Supervisor, system: str, deadline: Deadline) -> F
 
 
 def _nvcc_host_command(environment: Mapping[str, str]) -> tuple[str, str]:
-    """nvcc obeys its last -ccbin. torch's, from $CC, comes between the two NVCC_*_FLAGS."""
+    """Finds nvcc's host compiler, and the variable that names it."""
+    # nvcc obeys its last -ccbin. torch's, from $CC, comes between the two NVCC_*_FLAGS.
     for variable in ("NVCC_APPEND_FLAGS", "CC", "NVCC_PREPEND_FLAGS", "NVCC_CCBIN"):
         value = environment.get(variable, "")
         if variable.endswith("FLAGS"):

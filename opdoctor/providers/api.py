@@ -33,7 +33,7 @@ class LogClaims:
 
 
 class Provider:
-    """Each method has a default, apart from `prove` and `diagnose`."""
+    """A source of ops. Each method has a default, apart from `prove` and `diagnose`."""
 
     rules: Sequence[Rule] = ()  # these run even if it is not installed
     trial_rules: Sequence[TrialRule] = ()  # for its own trials

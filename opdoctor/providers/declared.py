@@ -45,7 +45,7 @@ class DeclaredProvider(Provider):
     takes_bare_names = False
 
     def __init__(self, manifest: Manifest, path: Path, *, is_given: bool = False) -> None:
-        """One that `is_given` by --provider-file is taken to be installed, and to be needed."""
+        """Makes the provider. If it `is_given` by --provider-file, its ops are needed."""
         super().__init__(manifest)
         self.path, self._is_given = path, is_given
         self._ops = {op.name: op for op in manifest.op}

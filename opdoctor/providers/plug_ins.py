@@ -107,7 +107,7 @@ def given_registry(provider_files: Iterable[str | os.PathLike[str]]) -> Registry
 
 
 def registry_for(provider_files: Sequence[str], python: Python | None) -> Registry:
-    """The same with those that installed packages offer. A wrong manifest becomes a finding."""
+    """Collects all providers, installed ones included. A wrong manifest becomes a finding."""
     given = {path: _name_of(path) for path in _manifest_paths(provider_files)}
     registry = _with_each(built_in_registry(), ((n, p) for p, n in given.items()), is_given=True)
     # A file takes the place of an installed provider of its name, as while that is being written.

@@ -31,7 +31,7 @@ _TRIAL_RULES = (*jit_rules.TRIAL_RULES, *binaries.TRIAL_RULES, *code_rules.TRIAL
 
 class Registry:
     def __init__(self, providers: Sequence[Provider], catalogue: Catalogue) -> None:
-        """Raises InputError if a remedy names something that does not exist."""
+        """Collects the rules and remedies. Raises InputError if a remedy names no such thing."""
         self.providers, self.catalogue = {each.name: each for each in providers}, catalogue
         vocabulary = reduce(or_, (each.vocabulary for each in self), VOCABULARY | CUDA_VOCABULARY)
         vocabulary.check(catalogue)

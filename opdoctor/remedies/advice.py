@@ -27,7 +27,7 @@ class _Filler:
     """Fills in the placeholders of one remedy, and collects the notes that their values carry."""
 
     def __init__(self, here: Situation, vocabulary: Vocabulary, gap: str) -> None:
-        """`gap` is the form in which a value that the finding lacks is named."""
+        """Starts on one remedy. `gap` is the form for a value that the finding lacks."""
         self._here, self._vocabulary, self._gap = here, vocabulary, gap
         self.notes: list[str] = []
         self.has_gaps = False  # the matching line did not have one of the signatures' groups

@@ -68,7 +68,7 @@ def path_without_shadows(here: Situation) -> str:
 
 
 def compilers_libstdcxx(here: Situation) -> str | None:
-    """One that has the version that was asked for, from beside the compiler or the system."""
+    """Finds a libstdc++ with the wanted version, beside the compiler or in the system."""
     version, compiler = here.finding.details.get("symbol_version"), here.facts.compiler.value
     prefixes = (
         [os.path.dirname(os.path.dirname(os.path.realpath(compiler.path)))] if compiler else []
@@ -104,7 +104,7 @@ def libaio_library(here: Situation) -> str | None:
 
 
 def other_python_headers(here: Situation) -> str | None:
-    """Those of another installation of the same Python version, whose ABI is the same."""
+    """Finds the headers of another Python of the same version, whose ABI is the same."""
     python = here.facts.python.value
     if python is None:
         return None
@@ -118,7 +118,7 @@ def _modules_in(folder: str) -> set[str]:
 
 
 def pythonpath_without_culprit(here: Situation) -> str | None:
-    """Without the folders whose copy of the module at fault hides another copy."""
+    """Gives PYTHONPATH without the folders that hide a good copy of the failing module."""
     python, details = here.facts.python.value, here.finding.details
     folders = search_path(here.facts.environment.value or {}, "PYTHONPATH")
     evidence = "\n".join(here.finding.evidence)

@@ -11,7 +11,7 @@ _NOTHING_KNOWN = Remedy("opdoctor knows no remedy for this", Scope.USER, kind=Ki
 
 
 def best_first(remedies: Iterable[Remedy], facts: Facts) -> list[Remedy]:
-    """The catalogue's order, except that fixes come first, and those that this user can apply."""
+    """Sorts remedies: fixes first, then those that this user can apply, then as listed."""
     is_root = facts.host.value is not None and facts.host.value.is_root
     return sorted(
         remedies, key=lambda r: (list(Kind).index(r.kind), r.scope is Scope.ROOT and not is_root)
@@ -98,7 +98,7 @@ def add_untried(
 
 
 def in_order(steps: Iterable[PlanStep]) -> tuple[PlanStep, ...]:
-    """Least invasive first. What compiles has to wait for the rest, and for torch above all."""
+    """Sorts steps, least invasive first. What compiles waits for the rest, torch above all."""
 
     def place(step: PlanStep) -> tuple[bool, int, bool]:
         remedy = step.remedy

@@ -15,7 +15,7 @@ def sudo(here: Situation) -> str:
 
 
 def installer(here: Situation) -> Installer | None:
-    """The one that was found, or else the interpreter's pip."""
+    """Gives the installer that was found, or else the interpreter's pip."""
     python = here.facts.python.value
     own_pip = Installer((python.executable, "-m", "pip")) if python else None
     return here.facts.installer.value or own_pip

@@ -21,14 +21,14 @@ def writable_temp(here: Situation) -> str | None:
 
 
 def _is_free_for_us(path: str) -> bool:
-    """Code gets loaded from there, so a folder that somebody else made will not do."""
+    """Whether the folder is ours or can be made. Code gets loaded from there."""
     if os.path.lexists(path):
         return os.lstat(path).st_uid == os.geteuid() and os.access(path, os.W_OK)
     return os.access(os.path.dirname(path), os.W_OK)
 
 
 def spare_folder(here: Situation) -> str | None:
-    """On the node's own disk."""
+    """Finds a folder for this user on the node's own disk."""
     try:
         user = re.sub(r"\W", "_", getpass.getuser())
     except (KeyError, OSError):  # a container's user often has no name
@@ -37,7 +37,7 @@ def spare_folder(here: Situation) -> str | None:
 
 
 def in_home(here: Situation, path: str) -> str:
-    """For a user who has no home, in the spare folder."""
+    """Gives that path in the user's home, or in the spare folder if there is no home."""
     return os.path.join(home_folder() or spare_folder(here) or "/tmp", path)
 
 
@@ -47,7 +47,7 @@ def spare_cache(here: Situation) -> str | None:
 
 
 def clean_cache(here: Situation) -> str | None:
-    """Beside the one in use, so on the same disk."""
+    """Gives a new cache folder beside the one in use, and so on the same disk."""
     cache = here.facts.extension_cache.value
     if cache is None or not os.access(os.path.dirname(cache.path), os.W_OK):
         return spare_cache(here)

@@ -8,7 +8,7 @@ from opdoctor.remedies.situation import Situation
 
 
 def with_defaults(facts: Facts) -> Facts:
-    """So that a command can be written where the log names no interpreter."""
+    """Assumes a host and an interpreter where the log names none, for commands to use."""
     host = facts.host.value or Host("Linux", "", "", "")
     python = facts.python.value or Python("python", "", "", "system", "/usr/include/")
     return replace(
@@ -19,7 +19,7 @@ def with_defaults(facts: Facts) -> Facts:
 
 
 def cache_root(here: Situation) -> str:
-    """Only a folder of torch's own naming, since it goes into commands that delete."""
+    """Gives torch's cache. Commands delete it, so only a name of torch's own is trusted."""
     path = here.finding.details.get("cache_root", "")
     is_torchs = "/torch_extensions/" in f"{path}/" and path.startswith("/") and ".." not in path
     return path if is_torchs else Words('"${TORCH_EXTENSIONS_DIR:-$HOME/.cache/torch_extensions}"')

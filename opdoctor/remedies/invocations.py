@@ -16,7 +16,7 @@ from opdoctor.remedies.situation import Situation
 
 
 def _program(facts: Facts) -> Words:
-    """Its name, or its path where it lives in an environment of its own that is not on PATH."""
+    """Gives opdoctor's name, or its path if it is not on PATH."""
     path = facts.variable("PATH")  # which a log does not tell
     if path is None or shutil.which("opdoctor"):
         return words("opdoctor")
@@ -25,7 +25,7 @@ def _program(facts: Facts) -> Words:
 
 
 def _options(options: Mapping[str, object]) -> list[str]:
-    """A value that starts with a dash would pass for an option."""
+    """Spells options, with `=` before a value that starts with a dash."""
     given = ((name, str(value)) for name, value in options.items() if value)
     pairs = ([f"{name}={value}"] if value[0] == "-" else [name, value] for name, value in given)
     return [word for pair in pairs for word in pair]

@@ -74,26 +74,26 @@ def _insist_on_an_index(origin: Origin) -> None:
 
 
 def _pip(here: Situation, origin: Origin, *arguments: str) -> Words | None:
-    """pip would not otherwise touch a copy on PYTHONPATH, and would put a torch beside it."""
+    """Makes an install command. A copy on PYTHONPATH is replaced there, with no new torch."""
     beside = ("--target", origin.target, "--upgrade", "--no-deps") if origin.target else ()
     install = pip_install(here)
     return words(install, *beside, *(a for a in arguments if a not in beside)) if install else None
 
 
 def _past_the_cache(here: Situation) -> tuple[str, ...]:
-    """The installer's cache would give back the very wheel that is at fault."""
+    """Gives the options that skip the installer's cache, which has the faulty wheel."""
     found = installer(here)
     no_cache = "--no-cache" if found and found.is_uv else "--no-cache-dir"
     return "--force-reinstall", "--no-deps", no_cache
 
 
 def _release_from(name: str, version: str, index: str | None) -> Words:
-    """Without its tag such as +cu126, which the index stands for."""
+    """Names a release and its index, which stands for a tag such as +cu126."""
     return words(f"{name}=={version.partition('+')[0]}", *(("--index-url", index) if index else ()))
 
 
 def _pinned(here: Situation, origin: Origin) -> Words:
-    """The same release. Where a log does not tell which that is, the command looks it up."""
+    """Names the same release. If a log does not tell which, the command looks it up."""
     if origin.version:
         index = distributions.pytorch_index(origin.version)
         return _release_from(origin.name, origin.version, index)
@@ -114,7 +114,7 @@ def _place_it_came_from(origin: Origin) -> str:
 
 
 def _with_conda(here: Situation, origin: Origin, action: str, *arguments: str) -> Words | None:
-    """Without -y, so that conda first shows what else it would change."""
+    """Makes a conda command. It has no -y, so that conda first shows what it would change."""
     python = here.facts.python.value
     if not (python and origin.conda_package and origin.location):
         return None
@@ -159,7 +159,7 @@ def _reinstall(here: Situation, origin: Origin, *options: str) -> Words | None:
 
 
 def _torch_origin(here: Situation) -> Origin:
-    """With the version that torch itself gives, whose tag names the build."""
+    """Gives torch's origin with the version that torch states, whose tag names the build."""
     origin, torch = origin_of(here, "torch"), here.facts.torch.value
     if origin.target:
         raise NoSafeCommand(
@@ -188,7 +188,7 @@ def torch_with_cuda(here: Situation, cuda: str | None) -> Words | None:
 
 
 def reinstall_torch(here: Situation) -> str | None:
-    """Together with its dependencies, which hold the CUDA libraries."""
+    """Reinstalls torch together with its dependencies, which hold the CUDA libraries."""
     origin = _torch_origin(here)
     if origin.version is None and origin.source is Source.INDEX:
         raise NoSafeCommand("Name the version that you have, and the index that it came from")

@@ -65,7 +65,7 @@ def _next_fault(report: Report, settled: frozenset[Hashable]) -> Finding | None:
 
 
 class Search:
-    """Depth first: a remedy is kept only once all that it uncovers has been followed up."""
+    """Tries remedies depth first: one is kept only once all that it uncovers is followed up."""
 
     def __init__(self, look: Look, scratch: Callable[[], str]) -> None:
         self._look, self._scratch = look, scratch
@@ -86,7 +86,7 @@ class Search:
         return SearchState(request, report, compiled, settled=settled)
 
     def _changes(self, remedy: Remedy) -> Iterator[Change]:
-        """Links are made in a scratch folder, which then stands for the remedy's own."""
+        """Gives a remedy's variables, with its links made in a scratch folder instead."""
         stand_ins = {}
         if remedy.links:
             folder = self._scratch()

@@ -41,7 +41,7 @@ def quote(value: str) -> str:
 
 
 def quote_for_elsewhere(value: str) -> str:
-    """On another machine, the user's own folders can be named only by $HOME and $USER."""
+    """Quotes a value for another machine, where $HOME and $USER must still expand."""
     if isinstance(value, Words):
         return value
     pieces = enumerate(_OWN_VARIABLES.split(value))

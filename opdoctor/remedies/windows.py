@@ -38,7 +38,7 @@ def _translated(line: str) -> tuple[list[Change], str] | None:
 
 
 def for_windows(remedy: Remedy) -> Remedy | None:
-    """With its variables said in words. None if it needs a program that Windows lacks."""
+    """Puts a remedy's variables into words. None if it needs a program that Windows lacks."""
     changes, commands = list(remedy.variables), []
     for line in remedy.commands[: len(remedy.commands) - len(remedy.variables)]:
         try:

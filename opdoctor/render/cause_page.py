@@ -27,7 +27,7 @@ def _in_words(conditions: Iterable[str], catalogue: Catalogue) -> list[str]:
 
 
 def _applies(template: RemedyTemplate, cause: Cause, catalogue: Catalogue) -> str | None:
-    """Such as `if this is a Slurm cluster, unless you are inside a Slurm job`."""
+    """Says when a remedy applies, such as `if this is a Slurm cluster`."""
     when = " and ".join(_in_words(template.when, catalogue))
     # An exception that has an entry of its own is not repeated under every other special case.
     entries = {other.when for other in cause.remedies if when and not other.unless}

@@ -154,7 +154,7 @@ def _junit_cases(report: ClusterReport) -> Iterator[Element]:
 
 
 def _placed(report: ClusterReport) -> Iterator[ClusterFinding]:
-    """For formats with no room for the nodes."""
+    """Puts each finding's nodes into its summary, for formats with no room for them."""
     for finding in report.findings:
         summary = f"On {_who(report, finding.nodes, 200)}: {finding.summary}"
         yield replace(finding, id=printable(finding.id), summary=summary)

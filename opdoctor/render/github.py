@@ -52,7 +52,7 @@ def annotation(finding: Finding, *, fails: bool, config: str | None = None) -> s
 
 
 def _within_the_limit(annotations: Iterable[str]) -> Iterator[str]:
-    """The last that GitHub shows of a level says that more follow, in the step's log."""
+    """Groups annotations by level. The last that GitHub shows says that more follow."""
     by_level: dict[str, list[str]] = {}
     for line in annotations:
         by_level.setdefault(line.partition(" ")[0], []).append(line)

@@ -57,7 +57,7 @@ def _title(remedy: Remedy) -> str:
 
 
 def _alternatives(step: PlanStep) -> list[Remedy]:
-    """A fix that is known to work needs none, but a change of torch is always mentioned."""
+    """Picks alternatives to show. A verified fix gets none, but for a change of torch."""
     chosen, others = step.remedy, step.alternatives
     most = 0 if chosen.verified and chosen.kind is Kind.FIX else _MOST_ALTERNATIVES
     return [*others[:most], *(r for r in others[most:] if r.torch_cuda or (r.cost and most))]
@@ -122,7 +122,7 @@ def _script_lines(verdict: str, plan: FixPlan, exact: FixPlan) -> Iterator[str]:
 
 
 def render_script(report: Report, unredacted: Report) -> str:
-    """A redacted path would be a wrong one, so the lines that run come from `unredacted`."""
+    """Writes the script. Lines that run come from `unredacted`: a masked path is wrong."""
     assert report.plan
     assert unredacted.plan
     lines = _script_lines(report.verdict, report.plan, unredacted.plan)

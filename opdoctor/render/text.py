@@ -24,7 +24,7 @@ def _environment(report: Report, width: int) -> Iterator[str]:
 
 
 def _op_table(report: Report, width: int) -> Iterator[str]:
-    """One block per provider, since a column for it would not fit in 80."""
+    """Lays out the ops in one block for each provider. A column would not fit in 80."""
     lines = list(wording.op_lines(report))
     names = [("    " if line.is_part else "  ") + printable(line.name) for line in lines]
     headings = {
@@ -84,7 +84,7 @@ def finding_lines(finding: Finding, width: int, *, with_files: bool = False) -> 
 def consequence_lines(
     label: str, consequences: Iterable[Consequence], width: int, *, with_files: bool
 ) -> Iterator[str]:
-    """Lines that mean the same share one explanation."""
+    """Lays out the consequences. Lines that mean the same share one explanation."""
     groups = itertools.groupby(consequences, key=lambda consequence: consequence.meaning)
     for meaning, group in groups:
         for line in (consequence.line for consequence in group):

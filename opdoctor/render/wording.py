@@ -128,7 +128,7 @@ def blocked_ops(finding: Finding) -> str:
 
 
 def sentence(text: str) -> str:
-    """A summary that ends in a path gets no full stop, which would be copied with it."""
+    """Adds a full stop, except after a path, with which it would be copied."""
     return text if "/" in text.rpartition(" ")[2] or text.endswith(".") else f"{text}."
 
 
@@ -149,7 +149,7 @@ def remedy_text(remedy: Remedy) -> str:
 
 
 def finding_in_full(finding: Finding) -> str:
-    """As plain lines, for formats that carry one piece of text."""
+    """Writes a finding as plain lines, for formats that carry one piece of text."""
     lines = [f"{sentence(finding.summary)} {finding.consequence}", *finding.evidence]
     for number, remedy in enumerate(finding.remedies):
         lines.append(f"{remedy_label(number, remedy)}: {remedy_text(remedy)}")

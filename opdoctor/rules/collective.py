@@ -35,7 +35,7 @@ def _deeper_causes(attempt: Attempt) -> Iterator[Diagnosis]:
 
 
 def of_backend(attempts: Sequence[Attempt], backend: str, *, with_nodes: bool) -> list[Diagnosis]:
-    """With no severity yet. `fault` in the details tells the kinds of network fault apart."""
+    """Diagnoses one backend, with no severity yet. The detail `fault` gives its kind."""
     tried = [attempt for attempt in attempts if attempt.backend == backend]
     if not tried or tried[0].passed:
         return []
@@ -68,7 +68,7 @@ def of_backend(attempts: Sequence[Attempt], backend: str, *, with_nodes: bool) -
 
 
 def severity_of(attempts: Sequence[Attempt], backend: str) -> Severity:
-    """A job on GPUs uses gloo only for a few side tasks, if at all."""
+    """Rates a backend's failure. A job on GPUs uses gloo only for side tasks, if at all."""
     uses_nccl = any(attempt.backend == NCCL for attempt in attempts)
     return Severity.WARNING if backend == GLOO and uses_nccl else Severity.ERROR
 

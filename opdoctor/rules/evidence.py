@@ -105,7 +105,7 @@ def gather(
 def unproven(
     by_cause: Mapping[str, Evidence], needed: set[Trial], trials: Sequence[Trial]
 ) -> Evidence | None:
-    """For the needed ops that fell short of proof with no error to say why."""
+    """Collects the needed ops that fell short of proof with no error to say why."""
     errors = (evidence for evidence in by_cause.values() if Severity.ERROR in evidence.severities)
     explained = {trial for evidence in errors for trial in evidence.concerned}
     short = [t for t in trials if t in needed and not t.proven and t not in explained]

@@ -105,7 +105,7 @@ def judge(
         by_cause["op-unproven"] = gap
 
     def place(cause: str) -> tuple[int, bool, int]:
-        """Within a severity, what stops an op comes before what might."""
+        """Sorts by severity, and then puts what stops an op before what only might."""
         evidence = by_cause[cause]
         only_might = not evidence.blocked and bool(evidence.concerned)
         return (

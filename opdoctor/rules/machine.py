@@ -19,7 +19,7 @@ _LEAST_OPEN_FILES = 1024
 
 
 def _beyond_proof(cause: str, summary: str, request: Request) -> Diagnosis:
-    """A report can only say so. A build or a check has failed to do its job."""
+    """Says that no op can be tried. That fails a build or a check, but not a report."""
     severity = Severity.ERROR if request.demands_proof else Severity.INFO
     return Diagnosis(
         cause, summary, requires=(Requirement.PYTHON,), certain=False, if_needed=severity

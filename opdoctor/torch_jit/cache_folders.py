@@ -19,7 +19,7 @@ from opdoctor.model.facts import Python, Torch
 
 
 def cache_root(environment: Mapping[str, str], python: Python, torch: Torch) -> Path:
-    """The torch version is no part of the path, which is how caches go stale."""
+    """Finds torch's cache. Its path lacks torch's version, which is how it goes stale."""
     if "TORCH_EXTENSIONS_DIR" in environment:
         return Path(environment["TORCH_EXTENSIONS_DIR"]).absolute()
     home = Path(environment.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")).absolute()
@@ -35,7 +35,7 @@ def cache_root(environment: Mapping[str, str], python: Python, torch: Torch) -> 
 
 
 def _write_error(folder: Path) -> str | None:
-    """Found by writing: permission bits know nothing of quotas or of NFS's root squashing."""
+    """Tries a write, since permission bits know nothing of quotas or NFS's root squashing."""
     try:
         with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
             file.write(bytes(4096))
@@ -45,7 +45,7 @@ def _write_error(folder: Path) -> str | None:
 
 
 def _a_build_runs_in(folder: Path) -> bool:
-    """torch keeps the lock file open while it builds."""
+    """Whether a process has the lock file open, as torch does while it builds."""
     lock = os.path.realpath(folder / "lock")
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):

@@ -72,7 +72,7 @@ class FullTrials:
             self._context.progress(self._label(trial), None)
 
     def _turn_to_build(self, trial: Trial) -> AbstractContextManager[None]:
-        """Each rank of a job may run `build`, and all but the first can reuse its result."""
+        """Waits for other ranks that run `build`, so that their result can be reused."""
         if not (self._keeps and trial.folders):
             return nullcontext()
         return user_cache.turn_for(

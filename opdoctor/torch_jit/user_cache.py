@@ -20,7 +20,7 @@ _NINJA_RECORDS = (".ninja_deps", ".ninja_log")
 
 
 def _build_files(folder: Path) -> list[Path]:
-    """ninja's records come last, so that they never vouch for a file that has not arrived."""
+    """Lists a build's files. ninja's records come last, so as to vouch for no missing one."""
     names = sorted(names_in(folder), key=lambda name: name in _NINJA_RECORDS)
     return [folder / name for name in names if name != "lock" and os.path.isfile(folder / name)]
 
@@ -45,7 +45,7 @@ def is_up_to_date(supervisor: Supervisor, cached: Path, planned: Path, deadline:
 
 @contextlib.contextmanager
 def turn_for(cached: Path, deadline: Deadline, on_wait: Callable[[], None]) -> Iterator[None]:
-    """An flock on the folder itself, so it ends with the process and leaves no file.
+    """Takes an flock on the folder itself, which ends with the process and leaves no file.
 
     It only saves work. Where it cannot be had in time, or at all, the build goes ahead.
     """
@@ -72,7 +72,7 @@ def _try_to_lock(descriptor: int) -> bool:
 
 
 def copy_out(cached: Path, scratch: Path) -> None:
-    """Raises OSError."""
+    """Copies a cached build into a scratch folder. Raises OSError."""
     scratch.mkdir(parents=True)
     for file in _build_files(cached):
         copy = Path(shutil.copy2(file, scratch))
@@ -80,7 +80,7 @@ def copy_out(cached: Path, scratch: Path) -> None:
 
 
 def publish(built: Path, cached: Path) -> None:
-    """Raises OSError. Each file arrives whole by a rename, so no lock is taken or left behind."""
+    """Moves a build into the cache, each file whole and with no lock. Raises OSError."""
     cached.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".opdoctor-", dir=cached) as staging:
         changed = [file for file in _build_files(built) if not _is_same(file, cached / file.name)]

@@ -33,7 +33,7 @@ Try = Callable[[str, tuple[str, ...]], Attempt | None]  # None: it could not be 
 
 
 class NoBackend(Exception):
-    """This torch was built without it."""
+    """This torch was built without the backend."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def run_share(
     variables: Mapping[str, str],
     deadline: Deadline,
 ) -> RankFailure | None:
-    """`deadline` is restarted once every rank is there. Raises NoBackend."""
+    """Runs one node's ranks, or raises NoBackend. `deadline` restarts once all are there."""
     seconds, started = seconds_for(share.backend, share.ranks, request), False
 
     def start_the_clock(reply: Reply, _: str) -> None:
@@ -123,7 +123,7 @@ def until_one_passes(
 
 
 def nccl_retries(*, several_gpus: bool, several_nodes: bool) -> list[tuple[str, ...]]:
-    """The likeliest first."""
+    """Lists the settings to retry NCCL with, the likeliest first."""
     within = [NO_P2P] if several_gpus else []
     between = [INTERFACE, NO_INFINIBAND]
     singly = [*between, *within] if several_nodes else [*within, *between]
@@ -131,7 +131,7 @@ def nccl_retries(*, several_gpus: bool, several_nodes: bool) -> list[tuple[str, 
 
 
 def try_on_this_machine(context: Context) -> Fact[tuple[Attempt, ...]]:
-    """A job's first collective has been seen to hang with a single GPU."""
+    """Tries collectives on this node. One has been seen to hang with a single GPU."""
     request, python = context.request, context.python
     is_wanted = request.depth is Depth.DEEP or (request.command is Command.CHECK and request.config)
     if not is_wanted or request.no_device or request.in_cluster or context.skip_reason():

@@ -4,10 +4,10 @@ from typing import Protocol
 
 
 class Progress(Protocol):
-    """Called from any thread with a task's name and what it is doing now, or None once done."""
+    """Takes, from any thread, a task's name and what it is doing now, or None once done."""
 
     def __call__(self, task: str, activity: str | None, *, brief: bool = False) -> None:
-        """What is `brief` is worth a spinner, but not a line in a log."""
+        """Shows progress. What is `brief` is worth a spinner, but not a line in a log."""
 
 
 def silent(task: str, activity: str | None, *, brief: bool = False) -> None:

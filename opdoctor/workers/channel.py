@@ -66,7 +66,7 @@ def _expect_crashes() -> None:
 
 
 def perform(channel: Channel, task: str, arguments: dict[str, Any]) -> None:
-    """Returns only if the task did not raise."""
+    """Runs a task. If that raises, it reports the failure and ends the process."""
     module, _, function = task.rpartition(".")
     try:
         run = getattr(importlib.import_module(f"..{module}", __package__), function)

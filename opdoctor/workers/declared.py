@@ -73,7 +73,7 @@ def _find_check(folder: str, check: str) -> Any:
 
 
 def _try(channel: Channel, folder: str, op: dict[str, Any]) -> int:
-    """Returns the number of elements that were right, which is 0 if the op was only loaded."""
+    """Tries an op. Returns the number of right elements, or 0 if it was only loaded."""
     channel.step("load", op["name"])
     if op["binary"]:
         importlib.import_module(op["binary"])

@@ -7,7 +7,7 @@ import os
 
 
 def wait_for_turn() -> None:
-    """The turn lasts until this process ends, as its CUDA context does."""
+    """Waits for the GPUs. The turn lasts until this process ends, as its context does."""
     import fcntl
 
     with contextlib.suppress(KeyError, OSError):

@@ -92,7 +92,8 @@ def test_too_few_processes_give_a_right_report_or_one_line(machine, most):
     if os.geteuid() != 0 or not shutil.which("setpriv"):
         pytest.skip("needs root and setpriv, to become a user who runs nothing else")
     reads_anything = (
-        *("--inh-caps=+dac_override", "--ambient-caps=+dac_override"),
+        "--inh-caps=+dac_override",
+        "--ambient-caps=+dac_override",
         "--securebits=+no_setuid_fixup",
     )
     user = ("setpriv", f"--reuid={54400 + most}", *reads_anything, "prlimit", f"--nproc={most}")

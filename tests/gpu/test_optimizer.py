@@ -8,7 +8,10 @@ from tests.optim.twins import DTYPES, LAYOUTS, Twins, every_layout
 from tests.support import needs
 
 pytestmark = [
-    *(pytest.mark.gpu, needs.gpu, needs.nvcc, needs.compiler),
+    pytest.mark.gpu,
+    needs.gpu,
+    needs.nvcc,
+    needs.compiler,
     pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA build of torch"),
     # With torch's copy in its place, the copy-back kernel would go untested.
     pytest.mark.filterwarnings("error:.*torch will copy the weights back"),

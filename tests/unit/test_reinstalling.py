@@ -132,8 +132,13 @@ def test_condas_package_is_left_to_conda(advice, tmp_path):
     built_elsewhere = {"url": "file:///home/conda/feedstock_root/work", "dir_info": {}}
     command = advice("reinstall_package", "flash-attn", "2.8", "conda", built_elsewhere, record)
     assert command[1:] == [
-        *("install", "-p", str(tmp_path), "-c", "conda-forge"),
-        *("--force-reinstall", "flash-attn=2.8=h1_0"),
+        "install",
+        "-p",
+        str(tmp_path),
+        "-c",
+        "conda-forge",
+        "--force-reinstall",
+        "flash-attn=2.8=h1_0",
     ]
     assert "with conda, not with pip" in advice("rebuild_package", "flash-attn", "2.8", "conda")
 

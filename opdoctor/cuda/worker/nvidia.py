@@ -56,7 +56,7 @@ def _describe_device(cuda: ctypes.CDLL, index: int) -> dict[str, Any]:
 
 
 def libcuda(channel: Channel, initialise: bool) -> None:
-    """What a CUDA program would get. It runs in the examined interpreter."""
+    """Reports the GPUs that a CUDA program would get. It runs in the examined Python."""
     try:
         cuda = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError as error:
@@ -78,7 +78,7 @@ def libcuda(channel: Channel, initialise: bool) -> None:
 
 
 def pin_memory(channel: Channel, size: int) -> None:
-    """As torch's pin_memory() does, without the seconds that importing torch takes."""
+    """Pins host memory as torch does, without the seconds that importing torch takes."""
     channel.step("load")
     wait_for_turn()
     cuda, context, memory = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
@@ -110,7 +110,7 @@ def _describe_with_nvml(index: int) -> dict[str, Any]:
 
 
 def nvml(channel: Channel) -> None:
-    """Every GPU, whatever CUDA_VISIBLE_DEVICES says. It runs in opdoctor's own interpreter."""
+    """Reports every GPU, whatever CUDA_VISIBLE_DEVICES says. It runs in our own Python."""
     if sys.platform == "linux":
         try:
             ctypes.CDLL("libnvidia-ml.so.1")

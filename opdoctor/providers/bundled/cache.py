@@ -36,7 +36,7 @@ def _sources_digest() -> str:
 
 
 def _program_identity(path: str) -> tuple[str, bytes]:
-    """The start of the file is all of a wrapper script, and the build id of a binary."""
+    """Identifies a program by its start: all of a script, or a binary's build id."""
     try:
         with open(path, "rb") as program:
             return os.path.realpath(path), program.read(1 << 16)
@@ -84,7 +84,7 @@ class Cache:
         self.folder = home / "ops" / machine
 
     def entries(self, name: str, toolchain: str | None = None) -> list[Entry]:
-        """No toolchain matches any."""
+        """Lists an op's entries for that toolchain, or for any."""
         try:
             paths = sorted(self.folder.glob(f"{name}-{_sources_digest()}-{toolchain or '*'}-*.so"))
         except OSError:
@@ -98,7 +98,7 @@ class Cache:
         return next(intact, None) or next((e for e in entries if e.library is None), None)
 
     def publish(self, name: str, toolchain: str, archs: tuple[Arch, ...], library: Path) -> Path:
-        """Raises OSError when the cache cannot be written to."""
+        """Puts a library into the cache. Raises OSError."""
         path = self.folder / f"{name}-{_sources_digest()}-{toolchain}-{_digest(archs)}.so"
         manifest = json.dumps({"archs": [str(arch) for arch in archs]}).encode()
         code = library.read_bytes()

@@ -13,6 +13,7 @@ OUTPUT = "op.so"
 # No fused multiply-add either, which makes every variant give the same bits.
 _HOST_FLAGS = ("-std=c++14", "-O2", "-fPIC", "-fvisibility=hidden")
 _MATH_FLAGS = ("-ffp-contract=off", "-fno-math-errno")
+_NVCC_FLAGS = ("-std=c++14", "-O2", "--fmad=false", "-Xcompiler=-fPIC,-fvisibility=hidden")
 _VARIANT_FLAGS: dict[str, dict[str, tuple[str, ...]]] = {
     "x86_64": {"avx2": ("-mavx2", "-mf16c"), "avx512": ("-mavx512f",)},
     "aarch64": {"neon": ()},
@@ -72,7 +73,7 @@ def gencode_flags(archs: tuple[Arch, ...]) -> tuple[str, ...]:
 
 
 def _runtime_flags(toolkit: Toolkit) -> tuple[str, ...]:
-    """Static where possible: the library then loads beside any torch, and with no toolkit."""
+    """Links the CUDA runtime, statically if possible, so that no toolkit is needed later."""
     static, shared = (
         folder_with(name, toolkit.library_dirs) for name in ("libcudart_static.a", "libcudart.so")
     )
@@ -85,11 +86,11 @@ def _runtime_flags(toolkit: Toolkit) -> tuple[str, ...]:
 def cuda_library(
     name: str, compiler: Compiler, toolkit: Toolkit, archs: tuple[Arch, ...], cc: str | None
 ) -> Recipe:
-    """As torch does it: nvcc compiles, with $CC as its host compiler, and $CXX links."""
+    """Builds as torch does: nvcc compiles, with $CC as its host compiler, and $CXX links."""
     command = (
         toolkit.nvcc,
         *(("-ccbin", cc) if cc else ()),
-        *("-std=c++14", "-O2", "--fmad=false", "-Xcompiler=-fPIC,-fvisibility=hidden"),
+        *_NVCC_FLAGS,
         *gencode_flags(archs),
     )
     unit = Unit(command, f"cuda/{name}.cu", f"{name}.o")

@@ -21,7 +21,7 @@ def _threads(context: Context) -> int:
 
 
 def measure_speed(context: Context, trials: Sequence[Trial]) -> Fact[Throughput]:
-    """To be run after all other trials, which would slow it down."""
+    """Times the kernel. No other trial may run meanwhile, since it would slow that down."""
     compiler, memory = context.facts.compiler.value, context.facts.memory.value
     kernels = (t for t in trials if t.op == "cpu_adam")
     if not (compiler and context.python and any(t.part == "kernel" and t.proven for t in kernels)):

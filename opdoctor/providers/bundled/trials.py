@@ -100,7 +100,7 @@ class BundledTrials:
         return entry.library == library.read_bytes()
 
     def _recipe(self, library: str) -> Recipe | None:
-        """None when a tool is missing."""
+        """Gives the commands that build a library, or None when a tool is missing."""
         compiler, toolkit = self._facts.compiler.value, self._facts.toolkit
         if compiler is None:
             return None

@@ -22,14 +22,14 @@ _USUAL_OPS = ("cpu_adam", "fused_adam")
 
 
 def accelerator_of(facts: Facts) -> str:
-    """DeepSpeed's own choice where that is known, and in its own words."""
+    """Gives the accelerator in DeepSpeed's words: its own choice, where that is known."""
     deepspeed, ours = facts.deepspeed.value, facts.accelerator.value
     name = (deepspeed and deepspeed.accelerator) or (ours.name if ours else "cpu")
     return "cuda" if name == "rocm" else name
 
 
 def recorded_names(facts: Facts) -> list[str]:
-    """The best list without an import. It is that of the accelerator at install time."""
+    """Lists the ops that the installer recorded, for the accelerator of that time."""
     deepspeed = facts.deepspeed.value
     return sorted(deepspeed.recorded_ops or _USUAL_OPS) if deepspeed else []
 
@@ -105,7 +105,7 @@ def untried(facts: Facts, op: str, note: str, also_loads: Iterable[str] = ()) ->
 
 
 def missing(facts: Facts, op: str) -> Trial:
-    """For an op that the job needs and that is not there to be tried."""
+    """Makes the row of an op that the job needs, and that is not there to be tried."""
     if facts.deepspeed.value is None:
         return Trial("deepspeed", op, "kernel", frozenset(), note="needs DeepSpeed")
     requires = set() if releases.runs_on_host(op) else {Requirement.CUDA_ACCELERATOR}

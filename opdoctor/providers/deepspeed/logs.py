@@ -42,7 +42,7 @@ def _deepspeed(reading: Reading) -> DeepSpeed | None:
 
 
 def _origins(reading: Reading) -> dict[str, Origin]:
-    """Only a checkout shows in a log."""
+    """Finds DeepSpeed's origin if it is a checkout, since no other kind shows in a log."""
     folders = (folder for folder, _ in reading.found("deepspeed_folder"))
     folder = next((folder for folder in folders if not _OF_AN_INSTALLER.search(folder)), None)
     origin = Origin("deepspeed", reading.value("deepspeed"), Source.UNRECORDED, folder)

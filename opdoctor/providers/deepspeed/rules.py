@@ -40,7 +40,7 @@ def accelerator(facts: Facts, request: Request) -> Iterator[Diagnosis]:
 
 
 def jit_architectures(facts: Facts, request: Request) -> Iterator[Diagnosis]:
-    """opdoctor never guesses these: the job would not."""
+    """Finds that the JIT has no architectures to build for, and guesses none itself."""
     deepspeed, nvidia, target = (
         examined_installation(facts, request),
         facts.nvidia.value,
@@ -90,7 +90,7 @@ def prebuilt(trial: Trial, facts: Facts, request: Request) -> Iterator[Diagnosis
 
 
 def planned_architectures(trial: Trial, facts: Facts, request: Request) -> Iterator[Diagnosis]:
-    """From the job's own flags, since DeepSpeed adds to the list, or ignores it."""
+    """Finds that the job's own flags leave out a GPU. DeepSpeed may change the list."""
     nvidia = facts.nvidia.value
     for gpu in nvidia.capabilities if nvidia and trial.archs and not request.no_device else ():
         if not any(arch.runs_on(gpu, facts.cuda_release) for arch in trial.archs):

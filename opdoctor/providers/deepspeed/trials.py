@@ -112,7 +112,7 @@ class QuickTrials:
         return replace(trial, reached=Stage.PREFLIGHT, note=note)
 
     def _reused(self, trial: Trial) -> Trial:
-        """What is built already costs nothing to load, so even the default report does."""
+        """Loads and runs an op that is built already, which is quick enough for any report."""
         context, cache = self._context, self._context.facts.extension_cache.value
         arguments: dict[str, Any] = {
             "op": trial.op,

@@ -36,7 +36,7 @@ def _untried(package: PackageFiles, part: str, artefact: str | None = None) -> T
 
 
 def _to_judge(package: PackageFiles, imported: Reply) -> dict[str, str | None]:
-    """By path: a module's name, or None for a plain library.
+    """Picks the binaries that count, by path: a module's name, or None for a library.
 
     Some packages ship a plain library for each CUDA version and load one, so the rest do not count.
     """
@@ -58,7 +58,7 @@ def _in_a_fresh_worker(context: Context, task: str, package: PackageFiles, **mor
 def _load_each(
     context: Context, package: PackageFiles, binaries: Mapping[str, str | None]
 ) -> Iterator[Reply]:
-    """One worker loads as many as it can. A failure counts only for the first that it tries."""
+    """Loads as many as each worker can. A failure counts only for the first that it tries."""
     pending = list(binaries.items())
     while pending:
         reply = _in_a_fresh_worker(context, "package_binaries", package, binaries=pending)
@@ -80,7 +80,7 @@ def _with_alternatives(trials: list[Trial], imported: Reply) -> list[Trial]:
 
 
 def try_package(context: Context, package: PackageFiles, *, load: bool) -> list[Trial]:
-    """Without `load`, the files are only read."""
+    """Reads a package's binaries, and with `load` also loads them."""
     if not package.binaries:
         return [replace(_untried(package, "kernel"), note="no compiled code")]
     context.progress(package.name, "loading")

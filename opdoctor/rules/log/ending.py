@@ -82,7 +82,7 @@ def _signal(reading: Reading, symptom: Symptom) -> Iterator[SymptomMatch]:
 
 
 def symptoms_shown(reading: Reading) -> list[SymptomMatch]:
-    """The more telling first."""
+    """Lists the symptoms that the log shows, the more telling first."""
     ended = (
         any(e.status not in _SIGTERM for e in reading.exits) and "cancelled" not in reading.marks
     )

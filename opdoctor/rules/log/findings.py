@@ -82,7 +82,7 @@ def _matched(
 
 
 def _merged(matched: Finding | None, stated: Finding) -> Finding:
-    """A rule's summary has the versions in it."""
+    """Joins two findings of one cause. It keeps the rule's summary, which has versions."""
     if matched is None:
         return stated
     lines = {(line.file, line.number): line for line in (*matched.lines, *stated.lines)}
@@ -164,7 +164,7 @@ def _follow_from_another(
 def judge_log(
     reading: Reading, stated: Sequence[Finding], subject: Subject
 ) -> tuple[list[Finding], LogSummary]:
-    """`stated` are the findings of the live rules."""
+    """Makes a log's findings, root cause first. `stated` are those of the live rules."""
     errors, shown = own_errors(reading), symptoms_shown(reading)
     known, unspoken = _matched(reading, errors, subject)
     proven = [finding for finding in known.values() if finding.severity is Severity.ERROR]

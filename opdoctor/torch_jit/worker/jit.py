@@ -11,7 +11,7 @@ from .capture import Capture
 
 
 class _Planned(BaseException):
-    """Not an Exception, which a builder might swallow."""
+    """Stops a build at its build.ninja. It is no Exception, which a builder might swallow."""
 
 
 @contextlib.contextmanager

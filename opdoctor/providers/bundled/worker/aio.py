@@ -34,7 +34,7 @@ def _verify(what: str, got: bytes, wanted: bytes) -> None:
 
 
 def there_and_back(descriptor: int, aio: abi.Library | None) -> bytes:
-    """Returns what it wrote."""
+    """Writes data to the file and reads it back. Returns what it wrote."""
     data = random.Random(0).getrandbits(8 * _BYTES).to_bytes(_BYTES, "little")
     written, read = mmap.mmap(-1, _BYTES), mmap.mmap(-1, _BYTES)  # page-aligned, for O_DIRECT
     written.write(data)

@@ -47,7 +47,7 @@ def optimizer(channel: Channel, library: str, rules: list[str]) -> None:
 
 
 def speed(channel: Channel, library: str, length: int, threads: int) -> None:
-    """As under offload: bf16 gradients in and bf16 weights out, over more than any cache holds."""
+    """Times a step as under offload, in bf16 and over more memory than any cache holds."""
     channel.step("load")
     kernel = abi.Library(library)
     channel.step("run")

@@ -31,7 +31,7 @@ def check_copy_back(
     lengths: tuple[int, ...],
     on_step: Callable[[str], None] = lambda step: None,
 ) -> None:
-    """Raises OpError or WrongResult. The device must be the current one."""
+    """Tests the copy-back on the current device. Raises OpError or WrongResult."""
     produce = ctypes.cast(cpu.function("od_cpu_step_tile"), ctypes.c_void_p)
     on_device = functools.partial(DeviceBuffer, cuda)
     pipeline = ctypes.c_void_p()

@@ -41,7 +41,7 @@ def decode(data: bytes, dtype: str) -> list[float]:
 
 
 def _samples(seed: int, dtype: str) -> list[float]:
-    """Both signs over six decades, with zeros, so that eps and fp16 subnormals matter."""
+    """Makes values of both signs over six decades, so that eps and subnormals matter."""
     draw = random.Random(seed).random
     values = [(2 * draw() - 1) * 10 ** (-6 * draw() ** 3) for _ in range(PERIOD)]
     values[5::37] = [0.0] * len(values[5::37])

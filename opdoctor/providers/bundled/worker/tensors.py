@@ -42,7 +42,7 @@ class Buffer:
 
 
 class DeviceBuffer(Buffer):
-    """The same in device memory. It lasts as long as the process."""
+    """Device memory between guard bytes. It lasts as long as the process."""
 
     def __init__(self, library: abi.Library, size: int, skew_bytes: int) -> None:
         self._library, self._size = library, size
@@ -78,7 +78,7 @@ def _encoded_gradients(step: int, dtype: str) -> bytes:
 
 @functools.lru_cache(maxsize=None)
 def _first_wrong(name: str, rule: str, grad_dtype: str, chunk: bytes) -> tuple[int, str] | None:
-    """Cached, so that periods with the same bytes are judged once."""
+    """Finds the first wrong element of a period. Equal periods are judged only once."""
     expected = getattr(reference.final_state(rule, grad_dtype), name)
     for at, (got, wanted) in enumerate(zip(reference.decode(chunk, "fp32"), expected)):
         if not abs(got - wanted) <= _ABSOLUTE_TOLERANCE[name] + _RELATIVE_TOLERANCE * abs(wanted):
@@ -97,7 +97,7 @@ def _periods(data: bytes) -> list[bytes]:
 
 
 class SampleTensor:
-    """One tensor with its optimizer state, from the first step to the verdict."""
+    """One tensor with its optimizer state, from the first step to the comparison."""
 
     def __init__(
         self,

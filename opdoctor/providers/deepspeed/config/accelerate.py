@@ -34,7 +34,7 @@ def is_accelerate(settings: Config) -> bool:
 
 
 def deepspeed_file(settings: Config, path: str | None) -> str | None:
-    """Accelerate looks in the job's folder, which may well be the YAML's and not this one."""
+    """Finds the JSON that the YAML names. The job may run in this folder or in the YAML's."""
     kind = settings.get("distributed_type")
     if str(kind).upper() != "DEEPSPEED" and not settings.get(_SECTION):
         raise InputError(
@@ -79,7 +79,7 @@ def _count(settings: Config, key: str) -> int | None:
 
 
 def merged_config(base: Config | None, settings: Config) -> Config:
-    """Into a DeepSpeed file, Accelerate puts only what that leaves as "auto"."""
+    """Merges as Accelerate does, which fills in only what a file leaves as "auto"."""
     config = base or Config(dict.fromkeys(BATCH_KEYS, AUTO))
     document = copy.deepcopy(dict(config.document))
     for name, (keys, default) in _SETTINGS.items():

@@ -53,7 +53,7 @@ def _resolved(config: Config) -> Config:
 
 
 def load_config(source: str | os.PathLike[str] | Mapping[str, Any]) -> Config:
-    """From DeepSpeed's config or Accelerate's, as a file or a mapping. Raises InputError."""
+    """Reads DeepSpeed's or Accelerate's config, as a file or a mapping. Raises InputError."""
     name = "the config" if isinstance(source, Mapping) else f"config {os.fspath(source)}"
     try:
         if isinstance(source, Mapping):

@@ -59,7 +59,7 @@ class Config(JobFile):
 
     @property
     def stage(self) -> int | None:
-        """None for "auto"."""
+        """The ZeRO stage, or None for "auto"."""
         if self.get(ZERO) is True:  # the oldest spelling
             return 1
         stage = str(self.get(ZERO, "stage")).removesuffix(".0")
@@ -67,7 +67,7 @@ class Config(JobFile):
 
     @property
     def optimizer(self) -> str | None:
-        """None when the job's own code makes it."""
+        """The optimizer's name, or None when the job's own code makes it."""
         name = self.get("optimizer", "type")
         return name.lower() if isinstance(name, str) else None
 
@@ -77,7 +77,7 @@ class Config(JobFile):
 
     @property
     def precision(self) -> str:
-        """bf16, fp16, fp32, or auto."""
+        """The job's precision: bf16, fp16, fp32, or auto."""
         sections = {"bf16": self.bf16_key, "fp16": "fp16"}
         for name, key in sections.items():
             if self.is_on(key, "enabled"):
@@ -108,7 +108,7 @@ class Config(JobFile):
 
     @property
     def offloads(self) -> tuple[Offload, ...]:
-        """Those that take effect. Only stage 3 offloads parameters."""
+        """The offloads that take effect. Only stage 3 offloads parameters."""
         params = self.param_offload if self.stage in (3, None) else None
         return tuple(offload for offload in (self.optimizer_offload, params) if offload)
 

@@ -21,13 +21,13 @@ def gpus_and_nodes(facts: Facts, request: Request) -> tuple[int, int]:
 
 
 def _optimizer_bytes(config: Config) -> int:
-    """Per parameter: the fp32 master copy and the moments."""
+    """Gives the bytes for each parameter of the fp32 master copy and the moments."""
     moments = 1 if config.optimizer in ("lion", "adagrad", "sgd") else 2
     return _FP32 * (moments + (config.precision != "fp32" or config.optimizer_offload is not None))
 
 
 def _loads_in_shards(config: Config) -> bool:
-    """With zero.Init, which the Trainer and Accelerate turn on for stage 3."""
+    """Whether it loads under zero.Init, as with the Trainer or Accelerate at stage 3."""
     by_framework = any(config.get(key) == AUTO for key in BATCH_KEYS)
     return config.stage == 3 and (by_framework if config.zero_init is None else config.zero_init)
 

@@ -68,7 +68,7 @@ def _swap_folder(context: Context, path: str, library: str | None) -> SwapFolder
 
 
 def _working_async_io(context: Context) -> str | None:
-    """So that a fault in libaio or the compiler is not blamed on the folder."""
+    """Builds and proves async_io, so that its faults are not blamed on the folder."""
     compiler, deadline = context.facts.compiler.value, context.deadline(_SECONDS)
     library = build(context.supervisor, recipes.async_io(compiler), deadline) if compiler else None
     if not isinstance(library, Path):

@@ -57,7 +57,7 @@ def adamw(state: State, grad: Tensor, step: int) -> None:
 
 
 def adagrad(state: State, grad: Tensor, step: int) -> None:
-    """With no weight decay: DeepSpeed keeps it out of the numerator, and torch does not."""
+    """Steps Adagrad, with no weight decay: DeepSpeed and torch apply that differently."""
     state["exp_avg_sq"] = state.get("exp_avg_sq", 0) + grad**2
     state["weights"] = state["weights"] - LR * grad / (state["exp_avg_sq"].sqrt() + EPS)
 
@@ -70,7 +70,7 @@ def lion(state: State, grad: Tensor, step: int) -> None:
 
 
 def lamb(state: State, grad: Tensor, step: int) -> None:
-    """DeepSpeed's form: the bias correction scales the step, and the trust ratio is clamped."""
+    """Steps LAMB as DeepSpeed does: bias correction scales it, and trust is clamped."""
     first, second = _moments(state, grad)
     update = first / (second.sqrt() + EPS) + DECAY * state["weights"]
     trust = (state["weights"].norm() / update.norm()).clamp(0.01, 10)
@@ -85,14 +85,14 @@ def check_optimizer(
     device: str,
     copy_to: str | None = None,
 ) -> None:
-    """With `copy_to`, each step also writes fp16 weights to that device."""
+    """Compares steps with the reference. `copy_to` is a device for fp16 copies."""
     import torch
 
     channel.step("run", reference.__name__)
     random = torch.Generator().manual_seed(0)
 
     def sample(length: int) -> Tensor:
-        """Never near zero, where a sign or a quotient would turn on the last bit."""
+        """Makes values away from zero, where a sign or a quotient turns on the last bit."""
         signs = torch.randint(2, (length,), generator=random) * 2 - 1
         return (signs * (0.5 + 0.5 * torch.rand(length, generator=random))).float()
 
@@ -123,7 +123,7 @@ def check_optimizer(
 def _on_the_host(
     channel: Channel, make: Any, reference: Any, module: Any, copy_back: str, device: str
 ) -> str:
-    """Up to DeepSpeed 0.14.2 these ops can also send the new weights to the GPU."""
+    """Checks a CPU optimizer, and the copy-back that it has up to DeepSpeed 0.14.2."""
     check_optimizer(channel, make, reference, "cpu")
     if not (hasattr(module, copy_back) and device.startswith("cuda")):
         return ""
@@ -234,7 +234,13 @@ def async_io(channel: Channel, module: Any, device: str, folder: str) -> str:
 CHECKS: dict[str, Callable[[Channel, Any, str, str], str]] = {
     check.__name__: check
     for check in (
-        *(cpu_adam, cpu_adagrad, cpu_lion, async_io),
-        *(fused_adam, fused_lamb, fused_lion, quantizer),
+        cpu_adam,
+        cpu_adagrad,
+        cpu_lion,
+        async_io,
+        fused_adam,
+        fused_lamb,
+        fused_lion,
+        quantizer,
     )
 }

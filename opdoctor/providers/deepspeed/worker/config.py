@@ -110,7 +110,7 @@ def _sift(document: dict[str, Any], accepted: dict[str, Any]) -> tuple[Any, dict
 
 
 def _unknown_to_deepspeed(paths: list[Path]) -> list[Path]:
-    """A section's keys may be read only when it is enabled, so its source has the last word."""
+    """Keeps the keys that no source file names. A disabled section's go unread."""
     import deepspeed
 
     pattern = os.path.join(glob.escape(os.path.dirname(deepspeed.__file__)), "**", "*.py")
@@ -128,7 +128,7 @@ def _without_auto(value: Any) -> Any:
 
 
 def read(channel: Channel, file: str, least: dict[str, Any]) -> None:
-    """`least` is the smallest config that DeepSpeed takes."""
+    """Reports the rejected and ignored keys. `least` is the smallest valid config."""
     from deepspeed.runtime.config import DeepSpeedConfig
 
     channel.step("preflight", "the config")

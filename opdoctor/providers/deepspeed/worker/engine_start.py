@@ -90,7 +90,7 @@ def _scheduler(document: dict[str, Any]) -> Iterator[Refusal]:
 
 
 def refusals(document: dict[str, Any], zero: Any) -> Iterator[Refusal]:
-    """`document` still has its "auto" values. `zero` is DeepSpeed's reading of that section."""
+    """Finds what the engine would refuse. `zero` is DeepSpeed's reading of that section."""
     yield from _optimizer(document, zero)
     yield from _scheduler(document)
     for monitor, module in _MONITORS.items():

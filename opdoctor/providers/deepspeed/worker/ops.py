@@ -23,7 +23,7 @@ _background: list[threading.Thread] = []
 
 
 def fetch_cpu_info_early() -> None:
-    """py-cpuinfo sleeps for a second on each call, and builders call it twice per op."""
+    """Calls py-cpuinfo once, early. It sleeps for a second, and is called twice per op."""
     try:
         import cpuinfo
     except Exception:
@@ -63,7 +63,7 @@ def _is_prebuilt(name: str) -> bool:
 
 
 def _prebuilt_path(builder: Any) -> str | None:
-    """Found without importing, since an op's package may load the op."""
+    """Finds a prebuilt op's file without importing its package, which may load it."""
     import deepspeed
 
     *packages, module = builder.absolute_name().split(".")[1:]

@@ -14,7 +14,7 @@ from ...bundled.worker import abi, aio
 
 
 def _open_direct(folder: str) -> int:
-    """The file loses its name at once, so that no crash can leave it behind."""
+    """Opens a file with O_DIRECT. It loses its name at once, so no crash leaves it behind."""
     try:
         descriptor, path = tempfile.mkstemp(prefix=".opdoctor-", dir=folder)
     except OSError as error:
@@ -30,7 +30,7 @@ def _open_direct(folder: str) -> int:
 
 
 def folder(channel: Channel, path: str, library: str | None) -> None:
-    """`library` is the bundled async_io. Without it the transfers are plain system calls."""
+    """Tries a transfer there: with the bundled async_io, or else with plain system calls."""
     channel.step("run")
     channel.report(exists=os.path.exists(path))
     if not os.path.isdir(path):
@@ -45,7 +45,7 @@ def folder(channel: Channel, path: str, library: str | None) -> None:
 
 
 def lock_memory(channel: Channel, size: int) -> None:
-    """The limit alone does not tell: CAP_IPC_LOCK lifts it, and root may lack that."""
+    """Tries mlock. The limit alone does not tell, since CAP_IPC_LOCK lifts it."""
     channel.step("run")
     buffer = mmap.mmap(-1, size)
     address = ctypes.addressof(ctypes.c_char.from_buffer(buffer))
