@@ -1,4 +1,4 @@
-/* The C ABI of the bundled ops. opdoctor/workers/abi.py mirrors it for ctypes. */
+/* The C ABI of the bundled ops. opdoctor/providers/bundled/worker/abi.py mirrors it for ctypes. */
 #pragma once
 
 #include <stdint.h>

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 
 from opdoctor.api import format_report
 from opdoctor.errors import InputError
@@ -13,11 +14,15 @@ from opdoctor.providers.plug_ins import given_registry
 
 
 def assert_provider_conforms(
-    manifest: str | os.PathLike[str], *, python: str | os.PathLike[str] = sys.executable
+    manifest: str | os.PathLike[str],
+    *,
+    python: str | os.PathLike[str] = sys.executable,
+    no_device: bool = False,
 ) -> Report:
     """Raises AssertionError unless the provider is sound, and proves its ops on this machine.
 
-    Ops that need a GPU are left out where there is none. Returns the report of the check.
+    Where there is no GPU, its GPU ops are left out, or with `no_device` only loaded. Returns the
+    report of the check.
     """
     try:
         registry = given_registry([manifest])
@@ -34,7 +39,8 @@ def assert_provider_conforms(
             if any(m.cause == cause.id for m in causes_shown(signature.unlike, registry.catalogue)):
                 raise AssertionError(f"{cause.id}: its `unlike` is read as that cause too")
     files, python = (os.fspath(manifest),), os.fspath(python)
-    report = examine(Request(Command.CHECK, (), provider.name, provider_files=files, python=python))
+    request = Request(Command.CHECK, provider=provider.name, provider_files=files, python=python)
+    report = examine(replace(request, accelerator="cuda", no_device=True) if no_device else request)
     if not report.passed:
         raise AssertionError(format_report(report))
     return report

@@ -1,5 +1,7 @@
 """Reads TOML files: opdoctor's own tables, and the manifests and settings of others."""
 
+import difflib
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,6 +20,15 @@ class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A table of a TOML file. A key that it does not declare is an error."""
 
 
+def _likely_key(message: str, kind: type[Any]) -> str:
+    """Suggests a declared key for the unknown one that the message names, if there is any."""
+    unknown = re.findall("unknown field `([^`]{1,100})`", message)
+    tables = msgspec.json.schema_components([kind])[1].values() if unknown else ()
+    keys = [key for table in tables for key in table.get("properties", ()) if key not in unknown]
+    near = difflib.get_close_matches("".join(unknown), keys, 1)
+    return f". Did you mean {near[0]}?" if near else ""
+
+
 def load(path: Path, kind: type[T]) -> T:
     """Parses a file into that type. Raises InputError, which names the file and the key."""
     try:
@@ -31,7 +42,8 @@ def load(path: Path, kind: type[T]) -> T:
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: it is not UTF-8, as TOML has to be") from error
     except (msgspec.DecodeError, RecursionError, ValueError) as error:
-        raise InputError(f"{path}: {error}".replace("`$.", "`")) from error
+        message = str(error).replace("`$.", "`")
+        raise InputError(f"{path}: {message}{_likely_key(message, kind)}") from error
 
 
 @cache

@@ -126,8 +126,7 @@ def cluster(
             return Outcome(*_publish(launch, format_name, redact, output, report))
 
         outcome = Run(launch, request, refusal, progress, publish).take_part()
-    if (
-        outcome.line and "SLURM_JOB_ID" not in os.environ
-    ):  # where every node's output goes to one place
+    # Under Slurm, every node's output goes to one place.
+    if outcome.line and "SLURM_JOB_ID" not in os.environ:
         _say(f"{outcome.line[:400]}. Node 0 has the merged report")
     return outcome.status

@@ -163,9 +163,8 @@ def of_the_network(network_map: NetworkMap) -> Iterator[Fault]:
     is_elsewhere = not failed and len(network_map.astray()) == len(network_map.joining)
     yield from () if is_elsewhere else ports
     wrong = [node for node in network_map.astray() if _what_is_wrong(network_map, node)]
-    if (
-        len(firsts) == 1 and not failed and len(network_map.joining) > 1
-    ):  # gloo is the job's backend
+    job_uses_gloo = len(firsts) == 1
+    if job_uses_gloo and not failed and len(network_map.joining) > 1:
         reason = "gloo passed only because of which side happens to open each connection"
         details = {"backend": GLOO, "fault": "interface"}
         fault = Fault((), Diagnosis(NETWORK, "", (reason,), details), Severity.WARNING)

@@ -106,10 +106,8 @@ def _broken_ops(working: SavedReport, failing: SavedReport) -> Iterator[Differen
     for op in failing.ops:
         is_new = op.compatible is False and (op.provider, op.name) in worked
         if is_new and shown_ids.isdisjoint(op.findings):
-            name, why = (
-                f"{op.provider}/{op.name}",
-                f"fails ({', '.join(op.findings) or 'no cause given'})",
-            )
+            name = f"{op.provider}/{op.name}"
+            why = f"fails ({', '.join(op.findings) or 'no cause given'})"
             yield Difference(
                 f"ops.{name}", name, "works", why, "It matters if the job uses this op."
             )

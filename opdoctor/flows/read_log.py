@@ -36,26 +36,14 @@ def new_reading(registry: Registry) -> Reading:
 
 def report_on(reading: Reading, registry: Registry) -> Report:
     claims = {provider: provider.claims_in(reading) for provider in registry}
-    facts = facts_of(
-        reading,
-        [
-            *(
-                name
-                for each in registry
-                for name in each.manifest.distributions
-                if name in each.log_patterns
-            ),
-            "torch",
-        ],
-    )
+    stated = (n for p in registry for n in p.manifest.distributions if n in p.log_patterns)
+    facts = facts_of(reading, [*stated, "torch"])
     facts = merged(facts, cuda_facts_of(reading), *(each.facts for each in claims.values()))
 
     # The rules of a live report run on those facts, as if no op had been tried.
     trials = tuple(t for each in registry for t in each.untried_ops(facts, claims[each].ops))
-    request, listed = (
-        select(facts, Request(), registry),
-        {op for c in claims.values() for op in c.ops},
-    )
+    request = select(facts, Request(), registry)
+    listed = {op for claim in claims.values() for op in claim.ops}
     ops, predicted = judge(facts, request, Observations(trials), registry.rulebook)
 
     def subject(texts: Iterable[str]) -> dict[str, str]:

@@ -6,12 +6,14 @@ from dataclasses import replace
 from opdoctor.errors import InputError, check_names
 from opdoctor.model.facts import Facts
 from opdoctor.model.job import NeededOp
+from opdoctor.model.released import ProviderName
 from opdoctor.model.request import Command, Request, Selection
 from opdoctor.providers.registry import Registry
 
 
 def _check_provider(name: str, option: str, facts: Facts, registry: Registry) -> None:
-    check_names([name], registry.providers, "provider")
+    with_ops = (each for each in registry.providers if not ProviderName(each).is_listed_apart)
+    check_names([name], with_ops, "provider")
     if facts.python.value and not registry.providers[name].is_installed(facts):
         raise InputError(f"{option}: it is not installed for {facts.python.value.executable}")
 

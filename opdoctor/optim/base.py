@@ -125,10 +125,8 @@ class CPUOptimizer(torch.optim.Optimizer):
             places = [at for at, grad in enumerate(grads) if grad is not None]
             params, grads = [params[at] for at in places], [grads[at] for at in places]
         state = list(map(self.state.__getitem__, params))
-        stepped, hyper = (
-            Stepped(list(params), grads, state, self._moments(group)),
-            self._hyper(group),
-        )
+        stepped = Stepped(list(params), grads, state, self._moments(group))
+        hyper = self._hyper(group)
         hyper.step, hyper.grad_scale = 1, -scale if group.get("maximize") else scale
         table = self._tables.get(id(group))
         if not (table and table.renew(stepped)):

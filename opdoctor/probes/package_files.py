@@ -24,9 +24,7 @@ class PackageFiles:
     name: str
     origin: Origin
     modules: tuple[str, ...] = ()  # its top-level Python packages
-    binaries: Mapping[str, str] = field(
-        default_factory=dict
-    )  # by path: each one's name as a module
+    binaries: Mapping[str, str] = field(default_factory=dict)  # module names, by path
 
 
 def _files_of(name: str, origin: Origin, site: Path, files: list[PurePath]) -> PackageFiles:

@@ -46,11 +46,8 @@ class Provider:
     builds_for_this_cpu = False
 
     def __init__(self, manifest: Manifest) -> None:
-        self.manifest, self.name, self.title = (
-            manifest,
-            manifest.name,
-            manifest.title or manifest.name,
-        )
+        self.manifest, self.name = manifest, manifest.name
+        self.title = manifest.title or manifest.name
         self.heading = f"{self.title}'s ops"
 
     # From files alone, which is all that --quick does.

@@ -77,7 +77,10 @@ class DeclaredProvider(Provider):
     def is_needed(self, trial: Trial, record: Record) -> bool:
         if trial.op in record.request.named_ops_of(self.name):
             return True
-        return self._is_named(record.request) and fits_the_accelerator(trial, record.facts)
+        # With nothing but GPU ops and no GPU, leaving them out would pass a gate on no proof.
+        has_no_other = all("device" in op.requires for op in self.manifest.op)
+        fits = has_no_other or fits_the_accelerator(trial, record.facts)
+        return self._is_named(record.request) and fits
 
     def _gpus_too_old(self, op: OpEntry, facts: Facts, request: Request) -> list[Arch]:
         least, nvidia = Arch.parse(op.min_capability or ""), facts.nvidia.value
@@ -100,6 +103,7 @@ class DeclaredProvider(Provider):
             note = "needs torch"
         elif not note and self._gpus_too_old(op, facts, request):
             note = f"needs capability {op.min_capability}"
+        is_missing = self.manifest.distributions and not self._package(facts)
         requires = (each for name in op.requires for each in _REQUIREMENTS[name])
         return Trial(
             self.name,
@@ -107,17 +111,15 @@ class DeclaredProvider(Provider):
             "kernel",
             frozenset({Requirement.PYTHON, *requires}),
             goal=Stage.RAN if op.check and not (on_device and request.no_device) else Stage.LOADED,
-            installed=Installed.PREBUILT,
+            installed=Installed.NO if is_missing else Installed.PREBUILT,
             note=note,
             reuses_build=True,
             package=self._package(facts),
         )
 
     def _run(self, ops: Sequence[OpEntry], context: Context) -> Reply:
-        gpu, deadline = (
-            f"cuda:{context.devices[0]}" if context.devices else None,
-            context.deadline(),
-        )
+        gpu = f"cuda:{context.devices[0]}" if context.devices else None
+        deadline = context.deadline()
         orders = [
             {
                 **{key: getattr(op, key) for key in ("name", "binary", "check", "tolerance")},
@@ -125,12 +127,12 @@ class DeclaredProvider(Provider):
             }
             for op in ops
         ]
-        arguments: dict[str, object] = {
+        arguments = {
             "folder": str(self.path.parent),
             "modules": self.manifest.modules,
             "ops": orders,
+            "torch": any("torch" in op.requires for op in ops),
         }
-        arguments |= {"torch": any("torch" in op.requires for op in ops)}
         steps = 0
 
         def allow_time_for_each_step(reply: Reply, _: str) -> None:
@@ -206,10 +208,7 @@ class BrokenProvider(DeclaredProvider):
         return is_named or self._is_given
 
     def prove(self, context: Context) -> Observations:
-        names, note = (
-            context.request.named_ops_of(self.name) or [self.name],
-            "its manifest is wrong",
-        )
-        return Observations(
-            tuple(Trial(self.name, n, "kernel", frozenset(), note=note) for n in names)
-        )
+        names = context.request.named_ops_of(self.name) or [self.name]
+        note = "its manifest is wrong"
+        rows = (Trial(self.name, name, "kernel", frozenset(), note=note) for name in names)
+        return Observations(tuple(rows))

@@ -121,7 +121,7 @@ def pythonpath_without_culprit(here: Situation) -> str | None:
     """Gives PYTHONPATH without the folders that hide a good copy of the failing module."""
     python, details = here.facts.python.value, here.finding.details
     folders = search_path(here.facts.environment.value or {}, "PYTHONPATH")
-    evidence = "\n".join(here.finding.evidence)
+    evidence = "\n".join(here.finding.gist)
     kept, examined = [], {"torch", *(here.facts.origins.value or ())}
     for folder in folders:
         others = (s for s in (python.site_dirs if python else ()) if not same_folder(s, folder))

@@ -66,7 +66,7 @@ def test_strict_and_ignore_from_options_and_from_pyproject(machine):
         ("", ("--config", "/dev/zero"), "larger than 10 MB"),
         ("", ("--config", "."), "Is a directory"),
         ("stict = true", (), "Did you mean strict"),
-        ('ops = "cpu_adam"', (), "list of strings"),
+        ('ops = "cpu_adam"', (), "Expected `array`, got `str` - at `tool.opdoctor.ops`"),
         ('ignore = ["nope"]', (), "pyproject.toml: unknown cause"),
         ("strict = yes", (), "line 2, column 10"),
     ],

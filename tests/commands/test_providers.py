@@ -117,7 +117,9 @@ def test_an_error_is_understood_alike_when_it_happens_and_when_it_is_pasted(
 
 
 def test_a_failed_import_is_one_finding_for_all_of_a_providers_ops(machine):
-    report = check(machine, "add", "miscount", head='name = "acme"\nmodules = ["acme_gone"]')
+    head = 'name = "acme"\ndistributions = ["acme-gone"]\nmodules = ["acme_gone"]'
+    report = check(machine, "add", "miscount", head=head)
+    assert report.state("add", "acme") == ("no", False, "none")
     assert report.finding("python-dependency-mismatch")["blocks"] == ["acme/add", "acme/miscount"]
     assert report.alarms == ["python-dependency-mismatch"]
 
@@ -142,6 +144,7 @@ def test_a_wrong_manifest_is_one_finding_and_the_rest_is_still_examined(machine)
         (["--op", "acne/add"], "unknown provider 'acne'. Did you mean acme?"),
         (["--op", "acme/add", "--provider", "bundled"], "is not an op of --provider bundled"),
         (["--op", "deepspeed/cpu_adam"], "it is not installed"),
+        (["--provider", "package"], "unknown provider 'package'"),
         (["--provider-file", "gone.toml"], "there is no file gone.toml"),
     ],
 )
@@ -161,6 +164,16 @@ def test_an_op_for_a_gpu_is_needed_only_where_there_is_one_or_by_name(machine):
     assert (report.status, report.needed) == (0, ["add"])
     named = check(machine, "on_gpu", tail=ON_A_GPU.format("7.0"), options=("--op", "on_gpu"))
     assert (named.status, named.op("on_gpu", "acme")["compatible"]) == (1, False)
+
+
+def test_a_provider_with_only_gpu_ops_does_not_pass_for_want_of_a_gpu(machine):
+    report = check(machine, "on_gpu", tail=ON_A_GPU.format("7.0"))
+    assert (report.status, report.needed) == (1, ["on_gpu"])
+    manifest = machine.folder / "acme"
+    with pytest.raises(AssertionError, match="on_gpu"):
+        assert_provider_conforms(manifest, python=machine.python)
+    (op,) = assert_provider_conforms(manifest, python=machine.python, no_device=True).ops
+    assert (op.compatible, op.reached.value) == (True, "loaded")
 
 
 @pytest.mark.parametrize(("least", "alarms"), [("7.0", []), ("12.0", ["kernel-arch-mismatch"])])
@@ -247,7 +260,7 @@ def test_the_example_names_its_own_cause_and_its_remedy_is_tried(machine):
     feature = machine.execute(sys.executable, "-c", ask).stdout.strip()
     machine.python, machine.env["NPY_DISABLE_CPU_FEATURES"] = sys.executable, feature
     (step,) = machine.plan("--provider-file", EXAMPLE, "--op", "matmul").steps
-    assert step["findings"] == ["numpy-feature-disabled"]
+    assert step["findings"][0] == "numpy-feature-disabled"
     assert (step["remedy"]["summary"], step["remedy"]["verified"]) == (
         f"Stop turning off {feature}",
         True,

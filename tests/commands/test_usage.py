@@ -149,3 +149,9 @@ def test_bash_completes(machine, typed, offered):
         COMP_WORDS=(opdoctor {typed}); COMP_CWORD={len(typed.split())}
         _opdoctor_completion {command}; echo "${{COMPREPLY[@]}}" """
     assert machine.execute("bash", "-c", script).stdout.strip() == offered
+
+
+def test_files_in_the_current_folder_do_not_hide_the_commands_own_libraries(machine):
+    for name in ("click", "msgspec", "secrets", "tempfile", "typing_extensions"):
+        (machine.folder / f"{name}.py").write_text("raise SystemExit('the command imported it')")
+    assert machine.report("--quick").fact("python")

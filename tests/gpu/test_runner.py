@@ -62,7 +62,10 @@ def test_it_says_what_an_environment_lacks(tmp_path):
     environment = {"PATH": os.environ["PATH"], "PYTHON": str(tmp_path / "bin/python")}
     finished = subprocess.run([RUN], env=environment, capture_output=True, text=True)
     assert (finished.returncode, finished.stdout) == (1, "")
-    assert "lacks click, psutil, rich. `tests/gpu/run --fetch`" in finished.stderr
+    assert (
+        "lacks click, msgspec, psutil, rich, webencodings. `tests/gpu/run --fetch`"
+        in finished.stderr
+    )
 
 
 def test_it_stops_at_once_where_torch_has_no_gpu():

@@ -11,14 +11,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from opdoctor.cli.main import opdoctor
+from opdoctor.flows.read_log import explain
+from opdoctor.knowledge.catalogue import built_in
+from opdoctor.model.arch import Arch
+from opdoctor.model.report import Finding, Severity
+from opdoctor.model.request import Command, Depth, Request
 from tests.unit.described import gpu_node, remedies_for
-
-from ...opdoctor.cli.main import opdoctor
-from ...opdoctor.flows.read_log import explain
-from ...opdoctor.knowledge.catalogue import built_in
-from ...opdoctor.model.arch import Arch
-from ...opdoctor.model.report import Finding, Severity
-from ...opdoctor.model.request import Command, Depth, Request
 
 LOGS = sorted((Path(__file__).parents[1] / "samples/logs").glob("*.log"))
 ON_LINUX = r"\b(sudo|apt-get|dnf|export|unset|ulimit|rm|mkdir|ln|grep)\b|\$[({]|^\w+=|'"
@@ -29,7 +28,7 @@ IMPORT_ERROR = """Traceback (most recent call last):
   File "/work/train.py", line 3, in <module>
     import deepspeed
   File "{0}/deepspeed/__init__.py", line 25, in <module>
-    from tests.unit import ops
+    from . import ops
   File "{0}/deepspeed/runtime/utils.py", line 18, in <module>
     from torch._six import inf
 ModuleNotFoundError: No module named 'torch._six'

@@ -58,7 +58,7 @@ def explained(folder, log, text=MANIFEST):
         ('"acme"', '"a/b"', "`name`"),
         ('"acme"', '"deepspeed"', "name: there is a provider deepspeed already"),
         ('"acme"', "acme", "line 2"),
-        ("check =", "chek =", r"unknown field `chek` - at `op\[0\]`"),
+        ("check =", "chek =", r"unknown field `chek` - at `op\[0\]`. Did you mean check\?"),
         ('check = "checks:add"', "", r"needs a `check` or a `binary`.*op\[0\]"),
         ('"checks:add"', '"../x:add"', r"op\[0\].check"),
         ('name = "add"', 'name = "add"\nrequires = ["gpu"]', r"op\[0\].requires\[0\]"),

@@ -41,11 +41,8 @@ def accelerator(facts: Facts, request: Request) -> Iterator[Diagnosis]:
 
 def jit_architectures(facts: Facts, request: Request) -> Iterator[Diagnosis]:
     """Finds that the JIT has no architectures to build for, and guesses none itself."""
-    deepspeed, nvidia, target = (
-        examined_installation(facts, request),
-        facts.nvidia.value,
-        facts.target_archs,
-    )
+    deepspeed = examined_installation(facts, request)
+    nvidia, target = facts.nvidia.value, facts.target_archs
     if deepspeed is None or nvidia is None or nvidia.visible:
         return
     missing = Diagnosis(
