@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+import tomli  # compiled, and so four times as fast as the standard library's copy of it
 
 from opdoctor.errors import InputError
 from opdoctor.resources import CHECKS
@@ -36,7 +37,7 @@ def load(path: Path, kind: type[T]) -> T:
             data = file.read(_MOST_BYTES + 1)
         if len(data) > _MOST_BYTES:
             raise ValueError(f"it is larger than {_MOST_BYTES // 10**6} MB")
-        return msgspec.toml.decode(data.decode("utf-8-sig"), type=kind)
+        return msgspec.convert(tomli.loads(data.decode("utf-8-sig")), kind)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
     except UnicodeDecodeError as error:

@@ -6,7 +6,6 @@ import click
 
 from opdoctor.cli.options import gate_options, job_options, output_options, request_options
 from opdoctor.cli.output import Output, progress_for
-from opdoctor.flows.suggest import suggest
 from opdoctor.jobs.project_settings import with_project_settings
 from opdoctor.model.request import Command, Request
 from opdoctor.render.formats import PLAN_FORMATS
@@ -37,6 +36,8 @@ def fix(
 
     It never changes this machine. Exits with 0 once the plan is printed.
     """
+    from opdoctor.flows.suggest import suggest  # here, so that `report --quick` does not pay for it
+
     if not asked:
         raise click.UsageError("fix changes nothing by itself: run `opdoctor fix --suggest`")
     destination = Output(format_name, redact, output)

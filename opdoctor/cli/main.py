@@ -1,6 +1,7 @@
 """The `opdoctor` command, and how it exits."""
 
 import errno
+import gc
 import os
 import signal
 import sys
@@ -124,3 +125,5 @@ def main() -> NoReturn:
         sys.exit(_run())
     except _Interrupted as interruption:
         sys.exit(_complain("interrupted", 128 + interruption.number))
+    finally:
+        gc.freeze()  # or Python would search all objects for garbage once more as it exits

@@ -27,7 +27,7 @@ def _parsed_by(parse: Callable[[Any], object], default: object = None) -> Callab
 
 
 def _read_config(context: click.Context, _: click.Parameter, path: str | None) -> object:
-    return None if context.resilient_parsing else built_in_registry().read_job(path)
+    return None if context.resilient_parsing or path is None else built_in_registry().read_job(path)
 
 
 def _all_of(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:

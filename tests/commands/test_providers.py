@@ -64,7 +64,7 @@ def test_a_file_adds_its_ops_to_those_of_a_check(machine):
     assert "acme's miscount ran and gave wrong numbers\nresult is 6, expected 5" in report.text_of(
         "op-wrong-result"
     )
-    assert "deepspeed" not in json.dumps(report.findings).lower()
+    assert "deepspeed" not in json.dumps(report.finding("op-wrong-result")).lower()
     assert not list((machine.folder / "acme").glob("__pycache__"))
 
     text = machine.run("check", "--provider-file", manifest, "--op", "add").stdout

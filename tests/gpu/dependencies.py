@@ -18,8 +18,8 @@ FOR_OPDOCTOR = {
     "platformdirs": "platformdirs",
     "psutil": "psutil",
     "rich": "rich",
+    "tomli": "tomli",
     "webencodings": "webencodings",
-    **({"tomli": "tomli"} if sys.version_info < (3, 11) else {}),
 }
 FOR_SOME_STEPS = {
     "cpuinfo": "py-cpuinfo",

@@ -12,8 +12,9 @@ from tests.support.needs import HAS_GPU
 
 DRIVER = Path(__file__).parents[1] / "doubles/driver.c"
 
-# The finding for "there is no GPU to run on", since a hidden GPU still leaves a driver.
-NO_GPU = "accelerator-not-detected" if HAS_GPU else "driver-missing"
+# The finding for "there is no GPU to run on". A hidden GPU still leaves a driver, and a Slurm
+# login node is not meant to have one.
+NO_GPU = "accelerator-not-detected" if HAS_GPU or shutil.which("sbatch") else "driver-missing"
 
 
 def build_driver_double(folder, *flags):
