@@ -14,6 +14,7 @@ from opdoctor.children.tasks import Deadline
 from opdoctor.children.worker import OLDEST_PYTHON
 from opdoctor.cuda import driver, toolkits
 from opdoctor.cuda.targets import choose_archs
+from opdoctor.knowledge.manifests import built_in_manifests
 from opdoctor.model import versions
 from opdoctor.model.facts import Fact, Facts, known, merged, unknown
 from opdoctor.model.request import Depth, Request
@@ -88,13 +89,12 @@ def survey(
         deadline,
     )
 
-    modules = [
-        name
-        for each in built_in_registry()
-        if each.takes_bare_names
-        for name in each.manifest.modules
-    ]
-    interpreter = python_probes.probe_interpreter(supervisor, choice, ["torch", *modules], deadline)
+    # Where a manifest declares the ops, their own worker finds the modules.
+    with_a_class = (each for each in built_in_manifests().values() if not each.op)
+    modules = ["torch", *(name for each in with_a_class for name in each.modules)]
+    asking = tasks.start(python_probes.probe_interpreter, supervisor, choice, modules, deadline)
+    built_in_registry()  # loading it fills the wait for the answer
+    interpreter = asking.result()
     python = interpreter.python.value
     registry = registry_for(request.provider_files, python)
     variables = [name for provider in registry for name in provider.manifest.variables]
