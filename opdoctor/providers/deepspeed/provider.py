@@ -22,7 +22,7 @@ from opdoctor.providers.deepspeed.config.model import config_of
 from opdoctor.providers.deepspeed.job import describe, ops, resources, settings
 from opdoctor.providers.deepspeed.job.trials import read_config, try_resources
 from opdoctor.providers.deepspeed.rules import RULES, TRIAL_RULES
-from opdoctor.providers.deepspeed.trials import WORKER, QuickTrials, device_for
+from opdoctor.providers.deepspeed.trials import WORKER, QuickTrials, device_for, saved_cpu_info
 from opdoctor.remedies.vocabulary import Vocabulary, values_in
 from opdoctor.rules.rulebook import Record
 from opdoctor.toml_files import read
@@ -90,10 +90,14 @@ class DeepSpeedProvider(Provider):
     def prove(self, context: Context) -> Observations:
         torch, python, deepspeed = context.torch, context.python, context.facts.deepspeed.value
         is_too_old = deepspeed is not None and releases.is_too_old(deepspeed.version)
-        if not (torch and python) or is_too_old or context.torch_failure:
+        if not (torch and python) or is_too_old:
+            return Observations(self._untried(context))
+        cpu_file = saved_cpu_info(context)  # while torch is being imported
+        if context.torch_failure:
             return Observations(self._untried(context))
         to_plan = [] if context.skip_reason() else context.request.selected_of(self.name)
-        task = f"{WORKER}.ops.serve", {"ops": to_plan, "host_ops": releases.host_op_patterns()}
+        orders = {"ops": to_plan, "host_ops": releases.host_op_patterns(), "cpu_file": cpu_file}
+        task = f"{WORKER}.ops.serve", orders
         context.progress(self.title, "importing", brief=True)
         worker = ForkServer(
             context.supervisor, python, *task, torch.variables, torch.seconds, torch

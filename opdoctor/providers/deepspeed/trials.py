@@ -19,6 +19,19 @@ from opdoctor.trials.context import Context
 from opdoctor.trials.replies import after, examined, failure_from
 
 WORKER = "providers.deepspeed.worker"
+_CPU_INFO_SECONDS = 10
+
+
+def saved_cpu_info(context: Context) -> str:
+    """Saves what builders will ask about the CPU. Returns the file, or "" to let them ask."""
+    try:
+        path = str(context.supervisor.folder("cpu") / "info.json")
+    except OSError:
+        return ""
+    reply = context.run(
+        f"{WORKER}.cpu_info.save", {"path": path}, context.deadline(_CPU_INFO_SECONDS)
+    )
+    return "" if reply.failure else path
 
 
 def device_for(context: Context, trial: Trial) -> str | None:

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import fnmatch
-import functools
 import importlib.machinery
 import os
-import threading
 import traceback
 from typing import Any
 
@@ -17,30 +14,8 @@ from ....workers.forks import serve_forks, take_orders
 from ....workers.gpu_turn import wait_for_turn
 from ....workers.loading import import_file
 from ....workers.mappings import mapped_libraries
+from . import cpu_info
 from .checks import CHECKS, NotRun
-
-_background: list[threading.Thread] = []
-
-
-def fetch_cpu_info_early() -> None:
-    """Calls py-cpuinfo once, early. It sleeps for a second, and is called twice per op."""
-    try:
-        import cpuinfo
-    except Exception:
-        return
-    once, lock = functools.lru_cache(maxsize=None)(cpuinfo.get_cpu_info), threading.Lock()
-
-    def get_cpu_info() -> Any:
-        with lock:
-            return once()
-
-    def fetch() -> None:
-        with contextlib.suppress(Exception):  # the builder that asks will get the error itself
-            get_cpu_info()
-
-    cpuinfo.get_cpu_info = get_cpu_info
-    _background.append(threading.Thread(target=fetch, daemon=True))
-    _background[-1].start()
 
 
 def registry() -> dict[str, Any]:
@@ -119,18 +94,17 @@ def _imported_builders(channel: Channel) -> dict[str, Any]:
     return builders
 
 
-def serve(channel: Channel, ops: list[str] | None, host_ops: list[str]) -> None:
+def serve(channel: Channel, ops: list[str] | None, host_ops: list[str], cpu_file: str) -> None:
     """Says how each of these ops would be built, and then runs orders in forks."""
     orders = take_orders()
-    fetch_cpu_info_early()
+    cpu_info.fetch_early(cpu_file)
     plans = {}
     for name, builder in sorted(_imported_builders(channel).items()):
         if ops is None or name in ops:
             channel.step("preflight", name)
             plans[name] = plan(builder, host_ops)
     channel.report(plans=plans)
-    for thread in _background:
-        thread.join()
+    cpu_info.finish_fetching()
     serve_forks(channel, orders)
 
 
@@ -150,8 +124,7 @@ def _run(channel: Channel, op: str, module: Any, device: str | None, folder: str
 def reuse(channel: Channel, op: str, cache: str, device: str | None, folder: str) -> None:
     """Loads an op that is prebuilt, or cached and up to date, and writes nothing to the cache."""
     channel.step("import", "deepspeed")
-    if not _background:  # a fork has it already
-        fetch_cpu_info_early()
+    cpu_info.fetch_early()
     from deepspeed.ops.op_builder.builder import OpBuilder
 
     def import_cached(builder: Any, *_: Any, **__: Any) -> Any:
@@ -175,7 +148,7 @@ def prove(
     channel: Channel, op: str, device: str | None, folder: str, ignore_prebuilt: bool
 ) -> None:
     """Does what the job does, in the cache that TORCH_EXTENSIONS_DIR names."""
-    fetch_cpu_info_early()
+    cpu_info.fetch_early()
     channel.step("import", "deepspeed")
     builder = registry()[op]
     from deepspeed import git_version_info as record
