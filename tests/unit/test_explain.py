@@ -116,6 +116,7 @@ def clean_answers():
 
 
 @pytest.mark.parametrize("mess", MESSES)
+@pytest.mark.standard  # every sample log in every form
 def test_a_messy_paste_gives_the_clean_answer(explained, clean_answers, mess):
     for name, clean in clean_answers.items():
         assert answer(explained(MESSES[mess](sample(name)))) == clean, name
