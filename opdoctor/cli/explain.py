@@ -31,7 +31,8 @@ def _names_a_cause(word: str, catalogue: Catalogue) -> bool:
     try:
         catalogue.check_ids([word])
     except InputError as error:
-        raise InputError(f"no such file, and {error}") from error
+        hint = "For a plug-in's cause, add --provider-file."
+        raise InputError(f"no such file, and {error} {hint}") from error
     return True
 
 

@@ -8,10 +8,14 @@ from opdoctor.model.facts import Facts
 from opdoctor.model.job import NeededOp
 from opdoctor.model.released import ProviderName
 from opdoctor.model.request import Command, Request, Selection
+from opdoctor.providers.declared import BrokenProvider
 from opdoctor.providers.registry import Registry
 
 
 def _check_provider(name: str, option: str, facts: Facts, registry: Registry) -> None:
+    for provider in () if name in registry.providers else registry:
+        if isinstance(provider, BrokenProvider) and provider.fault_in_given_file:
+            raise InputError(provider.fault_in_given_file)  # which is why the name is unknown
     with_ops = (each for each in registry.providers if not ProviderName(each).is_listed_apart)
     check_names([name], with_ops, "provider")
     if facts.python.value and not registry.providers[name].is_installed(facts):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from opdoctor.errors import InputError, check_names
 from opdoctor.knowledge.entries import Cause, CauseFile, RemedyTemplate, Signature, Trait
-from opdoctor.knowledge.manifests import built_in_manifests
+from opdoctor.knowledge.manifests import Manifest, built_in_manifests
 from opdoctor.resources import CHECKS
 from opdoctor.toml_files import load
 
@@ -41,6 +41,8 @@ class Catalogue:
                     raise InputError(f"{place}.id: there is a cause {cause.id} already")
                 remedies = self._expanded(_placed(cause.remedies, f"{place}.remedies"))
                 signatures = tuple(replace(each, cause=cause.id) for each in cause.signatures)
+                if isinstance(file, Manifest) and file.op and cause.confirm == "check":
+                    cause = replace(cause, confirm=f"check --provider {file.name}")
                 causes[cause.id] = replace(cause, remedies=tuple(remedies), signatures=signatures)
             self.for_any_cause += self._expanded(
                 _placed(file.for_any_cause, f"{path}: for_any_cause")

@@ -13,6 +13,7 @@ from opdoctor.toml_files import Entry
 Id = Annotated[str, Meta(pattern=r"^[a-z0-9]+([-_][a-z0-9]+)*\Z", max_length=64)]
 Text = Annotated[str, Meta(min_length=1)]
 Variable = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*\Z")]
+Confirm = Annotated[str, Meta(pattern=r"^(check|report|build|cluster)( |\Z)")]
 
 PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_]\w*)\}")
 
@@ -90,7 +91,7 @@ class Cause(Entry, frozen=True):
     consequence: Text
     after: str | None = None  # the cause that it follows in the order of findings
     traits: frozenset[Trait] = frozenset()
-    confirm: Annotated[str, Meta(pattern=r"^[a-z]")] = "check"  # the command that would show it
+    confirm: Confirm = "check"  # the command that would show it
     tell_apart: str | None = None  # from the other candidates, where a log cannot decide
     shown_by: tuple[str, ...] = ()  # the facts in a log from which a rule predicts it
     details: tuple[str, ...] = ()  # placeholders that its rules fill in

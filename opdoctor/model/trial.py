@@ -74,6 +74,7 @@ class FailureKind(Enum):
     TIMEOUT = "timeout"
     WRONG_RESULT = "wrong-result"
     BAD_CHECK = "bad-check"  # the provider's check is at fault, and not the op
+    NOT_COMPILED = "not-compiled"  # Python code was imported in place of a binary
 
 
 @dataclass(frozen=True)

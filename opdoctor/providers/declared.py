@@ -1,6 +1,7 @@
 """A provider that is only a manifest and its check functions."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -39,6 +40,12 @@ _REQUIREMENTS = {
     "torch": (Requirement.TORCH,),
     "device": (Requirement.DEVICE, Requirement.CUDA_ACCELERATOR),
 }
+
+
+def _was_not_found(module: str, error: str) -> bool:
+    parent, _, name = map(re.escape, module.rpartition("."))
+    as_a_name = f"cannot import name '{name}' from (partially initialized module )?'{parent}'"
+    return f"No module named '{module}'" in error or bool(re.search(as_a_name, error))
 
 
 class DeclaredProvider(Provider):
@@ -155,17 +162,21 @@ class DeclaredProvider(Provider):
             yield from [(0, reply)] * len(ops[:1] if has_started else ops)
             ops = ops[1:] if has_started else []
 
+    def _file_of(self, op: OpEntry, facts: Facts) -> str | None:
+        """The file of an op's binary, as its installed package lists it."""
+        python, package = facts.python.value, self._package(facts)
+        if op.binary and package and python:
+            with contextlib.suppress(InputError):
+                files = find_package(package, python, facts.environment.value or {})
+                return next((p for p, name in files.binaries.items() if name == op.binary), None)
+        return None
+
     def _after(self, trial: Trial, compared: int, reply: Reply, context: Context) -> Trial:
-        op, python = self._ops[trial.op], context.facts.python.value
+        op = self._ops[trial.op]
         if reply.failure and reply.failure.kind is FailureKind.BAD_CHECK:
             return replace(trial, failure=reply.failure, note="its check is wrong")
-        if op.binary and trial.package and python:
-            with contextlib.suppress(InputError):
-                files = find_package(trial.package, python, context.supervisor.environment)
-                for path in (path for path, name in files.binaries.items() if name == op.binary):
-                    trial = replace(
-                        trial, artefact=path, binaries=(examined(context, path, reply),)
-                    )
+        if path := self._file_of(op, context.facts):
+            trial = replace(trial, artefact=path, binaries=(examined(context, path, reply),))
         if reply.failure:
             return after(trial, reply)
         if compared:
@@ -183,11 +194,30 @@ class DeclaredProvider(Provider):
         context.progress(self.title, None)
         return Observations(tuple(trials.values()))
 
+    def _absence(self, trial: Trial, failure: Failure, facts: Facts) -> Diagnosis | None:
+        """Diagnoses a failure that is for lack of the package, or of one of its binaries."""
+        said, binaries = failure.last_words, [op for op in self.manifest.op if op.binary]
+        own = (*self.manifest.modules, *(op.binary or "" for op in binaries))
+        is_gone = any(_was_not_found(name.partition(".")[0], said) for name in own)
+        if is_gone and trial.installed is Installed.NO and (python := facts.python.value):
+            name = self.manifest.distributions[0]
+            summary = f"{name} is not installed for {python.executable}"
+            return Diagnosis("python-dependency-mismatch", summary, (said,), {"uninstalled": name})
+        unbuilt = (op for op in binaries if _was_not_found(op.binary or "", said))
+        # A file that the package lists and has lost is a damaged install, which a rule finds.
+        if failure.kind is FailureKind.NOT_COMPILED or any(
+            not self._file_of(op, facts) for op in unbuilt
+        ):
+            return Diagnosis("op-not-built", f"{self.title} lacks its compiled code", (said,))
+        return None
+
     def diagnose(self, trial: Trial, failure: Failure, record: Record) -> Diagnosis:
         subject = f"{self.title}'s {trial.op}"
         if failure.kind is FailureKind.BAD_CHECK:
             summary = f"The check of {subject} is wrong: {failure.last_words}"
             diagnosis = Diagnosis("provider-broken", summary, (str(self.path),), certain=False)
+        elif absence := self._absence(trial, failure, record.facts):
+            diagnosis = replace(absence, observed=True)
         else:  # its own signatures are for its own output, and can never misread another's
             catalogue = built_in().extended({self.path: self.manifest})
             diagnosis = diagnose(subject, failure, record.facts, catalogue, is_name=True)
@@ -200,9 +230,14 @@ class BrokenProvider(DeclaredProvider):
 
     def __init__(self, name: str, path: Path, problem: str, *, is_given: bool) -> None:
         super().__init__(Manifest(api=1, name=name), path, is_given=is_given)
+        self.fault_in_given_file = problem if is_given else None
         summary = f"The manifest of {name} is wrong"
         fault = Diagnosis("provider-broken", summary, (problem,), stage=None, certain=False)
         self.trial_rules = (lambda *_: [replace(fault, otherwise=Severity.WARNING)],)
+
+    def _is_named(self, request: Request) -> bool:
+        # Its name is only a guess, so it may be the one that --provider means.
+        return self._is_given or super()._is_named(request)
 
     def may_have_other_ops(self, *, is_named: bool) -> bool:
         return is_named or self._is_given

@@ -36,6 +36,8 @@ def _problems(manifest: Manifest, registry: Registry) -> Iterator[str]:
     for at, cause in enumerate(manifest.cause):
         if not cause.id.startswith(f"{manifest.name}-"):
             yield f"cause[{at}].id: it must start with {manifest.name}-"
+        if cause.shown_by:
+            yield f"cause[{at}].shown_by: it is for a rule, and a plug-in has none"
         for number, signature in enumerate(cause.signatures):
             for key in ("line", "after", "frames", "raised_in"):
                 try:
@@ -62,6 +64,7 @@ def _offered(python: Python) -> Iterator[tuple[str, Path]]:
         origin = origin_of(name, version, record, python, {})
         edited = [origin.location or ""] if origin.source is Source.EDITABLE else []
         roots = [record.parent, *(Path(folder, via) for folder in edited for via in ("", "src"))]
+        roots += map(Path, python.site_dirs if edited else ())  # which its .pth file adds to
         try:
             entries = PathDistribution(record).entry_points.select(group=ENTRY_POINT_GROUP)
         except (TypeError, ValueError):  # which then shows as a manifest that cannot be read
@@ -112,5 +115,6 @@ def registry_for(provider_files: Sequence[str], python: Python | None) -> Regist
     registry = _with_each(built_in_registry(), ((n, p) for p, n in given.items()), is_given=True)
     # A file takes the place of an installed provider of its name, as while that is being written.
     offered = dict(reversed(list(_offered(python)))) if python else {}
-    others = (pair for pair in sorted(offered.items()) if pair[0] not in given.values())
+    names = set(given.values())
+    others = ((n, path) for n, path in sorted(offered.items()) if not {n, _name_of(path)} & names)
     return _with_each(registry, others, is_given=False)

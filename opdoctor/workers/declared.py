@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import cmath
+import contextlib
 import importlib
+import importlib.machinery
+import inspect
 import numbers
 import os
 import sys
@@ -67,16 +70,31 @@ def _find_check(folder: str, check: str) -> Any:
         if error.filename != path:
             raise
         raise _BadCheck(f"{path}, line {error.lineno}: {error.msg}") from error
+    except ModuleNotFoundError as error:
+        if not os.path.isfile(os.path.join(folder, f"{error.name}.py")):
+            raise
+        raise _BadCheck(f"{path} cannot import {error.name}.py, a file beside it") from error
     if not callable(function):
         raise _BadCheck(f"{path} has no function {name}")
+    try:
+        with contextlib.suppress(ValueError):  # a compiled function may have no signature
+            inspect.signature(function).bind("cpu")
+    except TypeError as error:
+        raise _BadCheck(f"{name} must take one argument, the device: {error}") from error
     return function
+
+
+def _import_binary(channel: Channel, name: str) -> None:
+    path = getattr(importlib.import_module(name), "__file__", None) or ""
+    if path.endswith((*importlib.machinery.SOURCE_SUFFIXES, ".pyc")):
+        channel.fail("not-compiled", f"{name} is the Python file {path}")
 
 
 def _try(channel: Channel, folder: str, op: dict[str, Any]) -> int:
     """Tries an op. Returns the number of right elements, or 0 if it was only loaded."""
     channel.step("load", op["name"])
     if op["binary"]:
-        importlib.import_module(op["binary"])
+        _import_binary(channel, op["binary"])
     check = _find_check(folder, op["check"]) if op["check"] else None
     channel.report(libraries=mapped_libraries())
     if not (check and op["device"]):

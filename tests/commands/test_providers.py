@@ -35,6 +35,7 @@ def forgets(device): pass
 def echoes(device): return (same := [1.0]), same
 def empty(device): return [], []
 def on_gpu(device): return device, "cuda:0"
+def deviceless(): return 1, 1
 """
 
 
@@ -81,6 +82,7 @@ def test_a_file_adds_its_ops_to_those_of_a_check(machine):
         ("forgets", "provider-broken", "acme's forgets is wrong: it returned a NoneType"),
         ("echoes", "provider-broken", "cannot fail"),
         ("empty", "provider-broken", "nothing to compare"),
+        ("deviceless", "provider-broken", "deviceless must take one argument, the device"),
         ("absent", "provider-broken", "has no function absent"),
     ],
 )
@@ -122,6 +124,17 @@ def test_a_failed_import_is_one_finding_for_all_of_a_providers_ops(machine):
     assert report.state("add", "acme") == ("no", False, "none")
     assert report.finding("python-dependency-mismatch")["blocks"] == ["acme/add", "acme/miscount"]
     assert report.alarms == ["python-dependency-mismatch"]
+    (remedy,) = report.finding("python-dependency-mismatch")["remedies"]
+    assert (remedy["summary"][:18], remedy["commands"]) == ("Install acme-gone,", [])
+
+
+def test_a_check_that_imports_a_file_beside_it_is_the_providers_fault(machine):
+    manifest = declare(machine.folder / "acme", "add")
+    (machine.folder / "acme/helpers.py").touch()
+    (machine.folder / "acme/checks.py").write_text(f"import helpers\n{CHECKS}")
+    report = machine.check("--provider-file", manifest, "--provider", "acme")
+    assert report.alarms == ["provider-broken"]
+    assert "cannot import helpers.py, a file beside it" in report.text_of("provider-broken")
 
 
 def test_a_wrong_manifest_is_one_finding_and_the_rest_is_still_examined(machine):
@@ -204,6 +217,7 @@ def offering(tmp_path):
         (record / "entry_points.txt").write_text(
             f"[opdoctor.providers]\n{name} = {name}.doctor:provider.toml\n"
         )
+        return site
 
     return Machine(tmp_path, tmp_path / "env/bin/python"), install
 
@@ -223,6 +237,63 @@ def test_installed_packages_offer_providers_that_fail_a_gate_only_once_named(off
     assert machine.check("--op", "add").status == 0
     assert machine.check("--op", "crash").errors == ["op-segfault"]
     assert machine.check("--op", "misspelt/add").errors == ["provider-broken"]
+
+
+@pytest.mark.parametrize("head", ['nmae = "good"', 'name = "Good"'])
+def test_a_wrong_file_fails_the_check_even_where_an_installed_copy_passes(offering, head):
+    machine, install = offering
+    install("good", "add")
+    manifest = declare(machine.folder / "draft", "add", head=head)
+    report = machine.check("--provider-file", manifest, "--provider", "good")
+    assert (report.status, report.errors) == (1, ["provider-broken"])
+    finished = machine.run("check", "--provider-file", manifest, "--provider", "other")
+    assert (finished.returncode, f"{manifest}: " in finished.stderr) == (2, True)
+
+
+def test_a_file_replaces_the_installed_provider_whatever_its_entry_point_is_called(offering):
+    machine, install = offering
+    site = install("good", "miscount")
+    (site / "good-1.2.dist-info/entry_points.txt").write_text(
+        "[opdoctor.providers]\nanother_name = good.doctor:provider.toml\n"
+    )
+    manifest = declare(machine.folder / "draft", "add", head='name = "good"')
+    assert machine.report("--provider-file", manifest).alarms == []
+
+
+def make_editable(site, name, project, inside):
+    """Moves a package to `inside` a project, and leaves what `pip install -e` does."""
+    (project / inside).mkdir(parents=True)
+    (site / name).rename(project / inside / name)
+    (site / f"{name}.pth").write_text(f"{project / inside}\n")
+    direct = {"url": project.as_uri(), "dir_info": {"editable": True}}
+    (site / f"{name}-1.2.dist-info/direct_url.json").write_text(json.dumps(direct))
+    return project / inside / name
+
+
+@pytest.mark.parametrize("inside", ["", "src", "bindings/python"])
+def test_an_editable_install_offers_its_provider(offering, inside):
+    machine, install = offering
+    make_editable(install("good", "add"), "good", machine.folder / "project", inside)
+    assert machine.check("--provider", "good").state("add", "good") == ("prebuilt", True, "ran")
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"__init__.py": ""},
+        {"__init__.py": "from . import speedups"},
+        {"__init__.py": "", "speedups.py": "# the slow fallback"},
+    ],
+)
+def test_a_binary_that_was_never_built_gets_the_advice_to_build_it(offering, files):
+    machine, install = offering
+    site = install("good", "add", tail='binary = "good.speedups"')
+    package = make_editable(site, "good", machine.folder / "project", "")
+    for name, text in files.items():
+        (package / name).write_text(text)
+    report = machine.check("--provider", "good")
+    assert (report.status, report.alarms) == (1, ["op-not-built"])
+    assert any(f"-e {machine.folder}/project" in c for c in report.commands_for("op-not-built"))
 
 
 def test_an_op_of_a_built_in_name_is_not_taken_for_that_one(offering):
@@ -259,7 +330,7 @@ def test_the_example_names_its_own_cause_and_its_remedy_is_tried(machine):
     ask = "from numpy._core._multiarray_umath import __cpu_baseline__ as b; print(b[0])"
     feature = machine.execute(sys.executable, "-c", ask).stdout.strip()
     machine.python, machine.env["NPY_DISABLE_CPU_FEATURES"] = sys.executable, feature
-    (step,) = machine.plan("--provider-file", EXAMPLE, "--op", "matmul").steps
+    step = machine.plan("--provider-file", EXAMPLE, "--op", "matmul").steps[0]
     assert step["findings"][0] == "numpy-feature-disabled"
     assert (step["remedy"]["summary"], step["remedy"]["verified"]) == (
         f"Stop turning off {feature}",
@@ -274,6 +345,7 @@ consequence = "It fails."
 remedies = [{{ summary = "Mend it", scope = "user" }}]
 signatures = [{{ line = "odd thing", like = "{}", unlike = "{}" }}]
 """
+WARNING = CAUSE.replace("line =", 'severity = "warning", line =')
 
 
 @pytest.mark.parametrize(
@@ -284,6 +356,11 @@ signatures = [{{ line = "odd thing", like = "{}", unlike = "{}" }}]
         ("add", "tolerence = 1", "unknown field"),
         ("add", CAUSE.format("even thing", "other"), "`like` is read as no cause"),
         ("add", CAUSE.format("odd thing", "an odd thing"), "`unlike` is read as that cause"),
+        ("add", WARNING.format("even thing", "other"), "`like` is read as no cause"),
+        ("add", WARNING.format("odd thing", "an odd thing"), "`unlike` is read as that cause"),
+        ("add", CAUSE.format("odd thing", "x") + 'confirm = "opdoctor check"', "confirm"),
+        ("add", CAUSE.format("odd thing", "x") + 'shown_by = ["torch"]', "shown_by"),
+        ("add", '[[op]]\nname = "b"\ncheck = "no:b"\nrequires = ["device"]', "no function b in"),
     ],
 )
 def test_the_conformance_helper_fails_on_each_kind_of_fault(
@@ -291,3 +368,21 @@ def test_the_conformance_helper_fails_on_each_kind_of_fault(
 ):
     with pytest.raises(AssertionError, match=complaint):
         assert_provider_conforms(declare(tmp_path, op, tail=tail), python=bare_python)
+
+
+def test_the_conformance_helper_fails_on_a_distribution_that_is_not_there(tmp_path, bare_python):
+    manifest = declare(tmp_path, "add", head='name = "acme"\ndistributions = ["acne"]')
+    with pytest.raises(AssertionError, match="none of acne is installed"):
+        assert_provider_conforms(manifest, python=bare_python)
+
+
+def test_the_conformance_helper_accepts_a_signature_that_only_warns(tmp_path, bare_python):
+    manifest = declare(tmp_path, "add", tail=WARNING.format("odd thing", "even thing"))
+    assert assert_provider_conforms(manifest, python=bare_python).passed
+
+
+def test_a_plug_ins_cause_in_a_log_is_confirmed_by_trying_that_provider(machine):
+    manifest = declare(machine.folder / "acme", "add", tail=CAUSE.format("odd thing", "other"))
+    (machine.folder / "log").write_text("RuntimeError: odd thing\n")
+    finished = machine.execute(*OPDOCTOR, "explain", "log", "--provider-file", manifest)
+    assert "opdoctor check --provider acme" in finished.stdout

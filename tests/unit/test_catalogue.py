@@ -108,11 +108,11 @@ def words_with_dashes():
 
 # Encodings, packages, folders and the values of enums. A misspelt cause id is none of these.
 NOT_CAUSES = """
-    about-an-op about-the-config bad-check bad-linkage conda-forge conda-meta cuda-links cuda-toolkit
-    driver-error ignores-archs no-driver no-gpu no-infiniband no-p2p no-torch not-from-trials
-    opdoctor-2 optional-binary pip-build-env plug-in py-cpuinfo sbsa-linux shared-cache site-packages
-    spares-our-kernel stops-collectives stops-torch-on-gpu system-out us-ascii utf-8 utf-8-sig
-    wrong-result
+    about-an-op about-the-config bad-check bad-linkage conda-forge conda-meta cuda-links
+    cuda-toolkit driver-error ignores-archs no-driver no-gpu no-infiniband no-p2p no-torch
+    not-compiled not-from-trials opdoctor-2 optional-binary pip-build-env plug-in py-cpuinfo
+    sbsa-linux shared-cache site-packages spares-our-kernel stops-collectives stops-torch-on-gpu
+    system-out us-ascii utf-8 utf-8-sig wrong-result
 """
 
 
