@@ -1,4 +1,4 @@
-"""A real Slurm of two nodes. It needs Debian's slurm-wlm and munge."""
+"""A real Slurm of two nodes. It is Debian's, laid over /usr on those nodes alone."""
 
 import os
 import re
@@ -7,6 +7,7 @@ import time
 import pytest
 
 from tests.cluster.network import QUICKLY, namespaces
+from tests.environments.stacks import installed
 from tests.support import needs
 from tests.support.machine import OPDOCTOR
 
@@ -15,7 +16,6 @@ pytestmark = [
     namespaces,
     needs.compiler,
     needs.module("torch"),
-    needs.program("slurmctld", "slurmd", "srun", "munged"),
 ]
 
 CONFIG = """
@@ -40,13 +40,14 @@ PartitionName=all Nodes=ALL Default=YES
 
 @pytest.fixture
 def slurm(cluster, tmp_path):
-    nodes = cluster(2)
+    files_of_slurm, nodes = installed("slurm") / "usr", cluster(2)
     (tmp_path / "slurm.conf").write_text(CONFIG.format(folder=tmp_path))
     (tmp_path / "key").write_bytes(os.urandom(128))
     files = {"socket": "munge", "key-file": "key", "pid-file": "munge.pid", "seed-file": "seed"}
     munged = " ".join(f"--{option}={tmp_path / name}" for option, name in files.items())
     nodes[1].mount("-t", "tmpfs", "-o", "size=64m", "tmpfs", "/dev/shm")
     for node in nodes:
+        node.mount("-t", "overlay", "-o", f"lowerdir={files_of_slurm}:/usr", "overlay", "/usr")
         node.env["SLURM_CONF"] = str(tmp_path / "slurm.conf")
         first = f"munged -F -f {munged} & sleep 1; slurmctld -D &" if node.rank == 0 else ""
         node.launch("bash", "-c", f"trap 'kill $(jobs -p)' EXIT; {first} sleep 2; slurmd -D & wait")
