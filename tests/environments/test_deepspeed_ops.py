@@ -132,7 +132,7 @@ def test_an_op_prebuilt_for_another_accelerator_is_not_installed(stack):
 
 
 NEW_OP = """
-from tests.environments.builder import CPUOpBuilder
+from .builder import CPUOpBuilder
 
 class NovelBuilder(CPUOpBuilder):
     NAME = "novel"

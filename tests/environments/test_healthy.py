@@ -118,10 +118,16 @@ def test_asking_for_cuda_does_not_break_a_release_that_refuses_it_by_name(stack)
 
 
 @slow
-def test_a_release_that_needs_a_gpu_to_be_imported_is_untested_on_a_build_machine(stack):
+@pytest.mark.parametrize("backend", ["", "backend = torch.cuda:is_available"])
+def test_a_release_that_needs_a_gpu_to_be_imported_is_untested_on_a_build_machine(stack, backend):
+    """It starts CUDA on import, which fails in a fork once anything has looked for a GPU."""
     builder = stack("cuda")
     builder.for_cuda()
-    builder.env["PYTHONPATH"] = str(installed("deepspeed-0.16.9"))
+    (record := builder.folder / "backends/backend-1.dist-info").mkdir(parents=True)
+    (record / "METADATA").write_text("Name: backend\nVersion: 1\n")
+    (record / "entry_points.txt").write_text(f"[torch.backends]\n{backend}\n")
+    builder.env["PYTHONPATH"] = f"{installed('deepspeed-0.16.9')}:{record.parent}"
     report = builder.report("--op", "cpu_adam", "--no-device")
     assert (report.errors, report.alarms) == ([], ["driver-missing"])
+    assert report.fact("torch")["archs"]
     assert report.op("cpu_adam", "deepspeed")["compatible"] is None
