@@ -30,7 +30,7 @@ def test_a_model_trains_to_the_same_loss(with_torch, tmp_path):
 
 
 @needs.module("deepspeed")
-@pytest.mark.ci
+@pytest.mark.slow  # three minutes
 def test_and_under_zero_2_with_offload_on_two_ranks(with_torch, tmp_path):
     launcher = ("-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2")
     assert loss(tmp_path, *launcher, EXAMPLE, "--deepspeed") == pytest.approx(with_torch, rel=1e-3)
