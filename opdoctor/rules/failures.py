@@ -5,7 +5,8 @@ from collections.abc import Container
 
 from opdoctor.knowledge.catalogue import Catalogue
 from opdoctor.logs.causes import causes_shown
-from opdoctor.logs.excerpt import crash_lines, telling_lines
+from opdoctor.logs.excerpt import brief, crash_lines, telling_lines
+from opdoctor.logs.reading import Match
 from opdoctor.model.diagnosis import Diagnosis
 from opdoctor.model.text import capitalised
 from opdoctor.model.trial import Failure, FailureKind, Step
@@ -46,6 +47,16 @@ def _by_signal(failure: Failure) -> str:
     return _BY_SIGNAL.get(failure.signal or "", _by_step(failure.step))
 
 
+def _where_import_raised(failure: Failure, match: Match) -> list[str]:
+    """Gives the frame that raised in an import, if the message does not name the module.
+
+    The frame is then the only sign of which package is at fault, and of which copy of it.
+    """
+    if failure.step is not Step.IMPORT or match.details.get("module"):
+        return []
+    return [brief("raised in " + frame.partition("\n")[0]) for frame in match.frames[-1:]]
+
+
 def diagnose_failure(
     subject: str, failure: Failure, catalogue: Catalogue, ruled_out: Container[str], is_name: bool
 ) -> Diagnosis:
@@ -71,7 +82,8 @@ def diagnose_failure(
     for match in causes_shown(failure.output, catalogue, ruled_out) if has_a_message else ():
         summary = f"{catalogue.causes[match.cause].title}: {subject} failed {during}"
         details.update(match.details)
-        return diagnosis(match.cause, summary, match.line.text, *context)
+        where = _where_import_raised(failure, match)
+        return diagnosis(match.cause, summary, match.line.text, *where, *context)
     if failure.signal:
         victim = f"The compiler of {subject}" if failure.step.is_build else opening
         summary = f"{victim} was killed by {failure.signal} {during}"

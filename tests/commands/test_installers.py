@@ -102,3 +102,24 @@ def test_pythonpath_is_dropped_only_if_nothing_else_goes_with_it(machine, also_h
     (remedy,) = (r for r in report.findings[0]["remedies"] if "PYTHONPATH" in r["summary"])
     assert bool(remedy["commands"]) == (not also_holds)
     assert not also_holds or "also supplies my_model" in remedy["summary"]
+
+
+@needs.module("torch")
+@pytest.mark.parametrize(
+    "error",
+    [
+        "RuntimeError('a message that no signature knows')",
+        "TypeError('Descriptors cannot be created directly.')",
+        "ImportError('this release requires packaging >= 99')",
+    ],
+)
+def test_a_module_on_pythonpath_that_raises_is_named_whatever_it_says(machine, error):
+    module = machine.folder / "extra/typing_extensions.py"
+    module.parent.mkdir()
+    module.write_text(f"raise {error}")
+    machine.python, machine.env["PYTHONPATH"] = sys.executable, str(module.parent)
+    machine.shell('set -- "$1" -E "${@:2}"')  # opdoctor itself must still start
+    finding = machine.report("--op", "cpu_lion", "--provider", "bundled").findings[0]
+    assert finding["id"] == "python-dependency-mismatch"
+    assert any(str(module) in line for line in finding["evidence"])
+    assert "PYTHONPATH" in finding["remedies"][0]["summary"]
